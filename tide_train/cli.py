@@ -29,6 +29,7 @@ Backbone = Annotated[
     str | None, Option(metavar="NAME", help="dinov2-small, dinov2-base, resnet18, resnet50 or another CNN in timm.")
 ]
 Steps = Annotated[int | None, Option(metavar="N", help="Train for N steps, with the warm-up scaled to fit.")]
+ImageSize = Annotated[int | None, Option(metavar="N", help="Stretch images to N by N pixels. By default 224.")]
 Correction = Annotated[str, Option(metavar="safe|paper|none", help="paper is the paper's Algorithm 1.")]
 Part = Annotated[
     str, Option(metavar="all|design|report", help="Of each target: all, a fixed fifth, or the other four fifths.")
@@ -49,7 +50,8 @@ def fit(
     recipe: Annotated[str, Option(metavar="NAME|FILE", help=_RECIPES)] = "frozen",
     backbone: Backbone = None,
     steps: Steps = None,
-    seed: Annotated[int, Option(metavar="N", help="Seeds the heads, the batches and the augmentation.")] = 0,
+    image_size: ImageSize = None,
+    seed: Annotated[int, Option(metavar="N", help="Seeds the images used, the heads and the batches.")] = 0,
     data: Data = None,
     device: Device = None,
     tracker: Annotated[str | None, Option(metavar="NAME", help="Log to tensorboard, wandb or the like.")] = None,
@@ -63,6 +65,7 @@ def fit(
         recipe=recipe,
         backbone=backbone,
         steps=steps,
+        image_size=image_size,
         seed=seed,
         data=data,
         device=device,
@@ -78,9 +81,10 @@ def recipe(
     name: Annotated[str, Argument(metavar="NAME|FILE", help=_RECIPES)] = "frozen",
     backbone: Backbone = None,
     steps: Steps = None,
+    image_size: ImageSize = None,
 ) -> None:
     """Print a recipe as YAML, to edit and pass back with --recipe."""
-    print(tide_train.recipe(name, backbone=backbone, steps=steps))
+    print(tide_train.recipe(name, backbone=backbone, steps=steps, image_size=image_size))
 
 
 @app.command()
@@ -154,9 +158,12 @@ def benchmark(
     source: Annotated[list[str] | None, Option(metavar="DOMAIN", help="Only this source. May be repeated.")] = None,
     backbone: Backbone = None,
     steps: Steps = None,
+    image_size: ImageSize = None,
     seed: Annotated[list[int] | None, Option(metavar="N", help="May be repeated, for the mean. By default 0.")] = None,
     data: Data = None,
-    correction: Correction = "safe",
+    correction: Annotated[
+        list[str] | None, Option(metavar="safe|paper|none", help="May be repeated. By default safe.")
+    ] = None,
     part: Part = "all",
     limit: Limit = None,
     format: Annotated[str, Option(metavar="markdown|csv|latex", help="How to print the table.")] = "markdown",
@@ -175,9 +182,10 @@ def benchmark(
         source=source or (),
         backbone=backbone,
         steps=steps,
+        image_size=image_size,
         seed=seed or 0,
         data=data,
-        correction=correction,
+        correction=correction or "safe",
         part=part,
         limit=limit,
         report=report,

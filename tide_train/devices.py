@@ -1,5 +1,8 @@
 """Where the work runs."""
 
+import os
+import platform
+
 import torch
 
 from tide_schema.errors import TideError
@@ -17,3 +20,10 @@ def choose_device(name: str | torch.device | None) -> torch.device:
             f"The device {name!r} cannot be used: {str(error).splitlines()[0]} Try --device cpu."
         ) from error
     return device
+
+
+def describe_hardware(device: torch.device) -> str:
+    """For a result's record."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return "Apple MPS" if device.type == "mps" else f"{os.cpu_count()} {platform.machine()} cores"

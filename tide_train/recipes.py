@@ -10,7 +10,7 @@ from tide_schema.errors import TideError, listed
 from tide_schema.names import nearest
 
 Share = Annotated[float, Field(ge=0, le=1)]
-TrainingView = Literal["quantise", "blur", "canny"]
+TrainingView = Literal["quantise", "blur", "canny", "ink"]
 
 
 class _Config(BaseModel):
@@ -39,6 +39,12 @@ class Schedule(_Config):
     learning_rate: PositiveFloat = 1e-4
     warmup_steps: NonNegativeInt = 1000
     weight_decay: NonNegativeFloat = 0
+    head_rate: PositiveFloat = 1
+    """The heads learn this many times as fast as the backbone."""
+    averaged: Share = 0
+    """The run's weights are the mean over this last share of the steps."""
+    balanced: bool = False
+    """Draw every class equally often."""
 
 
 class Selection(_Config):
@@ -59,6 +65,20 @@ class Decision(_Config):
     """Of each signature's attention over the patches."""
     shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.7
     """Of the covariance that whitens the features; 1 leaves them as they are."""
+    verifies: bool = False
+    """Verify a concept on what its signature finds, and not on what its saliency covers. Algorithm 1 never does."""
+
+
+class Recheck(_Config):
+    """The safe correction's further looks at a doubted image, each with a weight beside the first look's 1."""
+
+    doubt: Share = 0.6
+    """The calibrated confidence below which an image is doubted."""
+    mirrored: NonNegativeFloat = 0
+    closer: NonNegativeFloat = 0
+    """Mirrored, and at 11/8 of the size."""
+    upside_down: Annotated[float, Field(ge=0, le=0.9)] = 0
+    """This look is subtracted: it keeps the picture's style, but upsets its parts."""
 
 
 class Masking(_Config):
@@ -71,19 +91,21 @@ class Masking(_Config):
 
 
 class Recipe(_Config):
-    """A complete config. The defaults are the paper's."""
+    """A complete config. The defaults are what the paper states, and no more."""
 
     name: Annotated[str, Field(pattern=r"^\w[\w.+-]*$", max_length=64)] = "paper"
     backbone: str = "resnet18"
     pretrained: bool = True
     frozen: bool = False
     """Keep the backbone as it is, and train the heads on its cached features."""
+    fixed_statistics: bool = False
+    """Keep the pretrained statistics of batch normalisation while the weights train."""
     image_size: Annotated[int, Field(ge=28, le=1036)] = 224
     views: tuple[TrainingView, ...] = ("quantise", "blur", "canny")
-    """Each image is also seen in one of these, which is its positive in equation 5."""
+    """Each image is also seen in one of these, which is its positive in equation 5. A repeated one is likelier."""
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     images_per_class: Annotated[int, Field(ge=1)] | None = None
-    """Train on at most this many images of a class in each source."""
+    """Train on at most this many images of a class in each source. The seed picks them."""
     share_concepts: bool = True
     """Whether classes' concepts of one name are one concept."""
     losses: Losses = Losses()
@@ -91,6 +113,7 @@ class Recipe(_Config):
     selection: Selection = Selection()
     decision: Decision | None = None
     """Without one, the class head decides alone."""
+    recheck: Recheck = Recheck()
     masking: Masking = Masking()
 
     @property
@@ -118,9 +141,15 @@ class Recipe(_Config):
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False).rstrip()
 
 
-_PAPER = Recipe()
-_PLAIN = {"concept": 0, "saliency": 0, "contrast": 0}
-_FROZEN = _PAPER.edited(
+_PAPER = Recipe(
+    fixed_statistics=True,
+    views=("canny", "canny", "ink", "ink", "quantise", "blur"),
+    schedule=Schedule(head_rate=20, averaged=0.5, balanced=True),
+    decision=Decision(concepts=0, centroid=0, head=1, temperature=0.1, shrinkage=1, verifies=True),
+    recheck=Recheck(doubt=0.95, mirrored=1, upside_down=0.6),
+)
+_PLAIN = {"losses": {"concept": 0, "saliency": 0, "contrast": 0}, "decision": None, "recheck": Recheck()}
+_FROZEN = Recipe().edited(
     name="frozen",
     backbone="dinov2-small",
     frozen=True,
@@ -130,17 +159,18 @@ _FROZEN = _PAPER.edited(
     images_per_class=100,
     schedule={"steps": 200, "epochs": 3, "learning_rate": 1e-3, "warmup_steps": 20},
     selection={"steps": 50, "threshold": 0},
-    decision={},
+    decision={"temperature": 0.09, "verifies": True},
+    recheck={"closer": 0.5},
 )
 
 RECIPES = {
     recipe.name: recipe
     for recipe in (
         _FROZEN,
-        _FROZEN.edited(name="probe", losses=_PLAIN, decision=None),
+        _FROZEN.edited(name="probe", **_PLAIN),
         _PAPER,
-        _PAPER.edited(name="erm", views=(), losses=_PLAIN),
-        _PAPER.edited(name="erm-aug", losses=_PLAIN),
+        _PAPER.edited(name="erm", views=(), **_PLAIN),
+        _PAPER.edited(name="erm-aug", **_PLAIN),
         _PAPER.edited(name="paper-k", views=(), losses={"saliency": 0, "contrast": 0}),
         _PAPER.edited(name="paper-k-csa", views=(), losses={"contrast": 0}),
         _PAPER.edited(name="paper-k-lcc", losses={"saliency": 0}),
@@ -148,13 +178,20 @@ RECIPES = {
 }
 
 
-def recipe(recipe: str | Path | Recipe = "frozen", *, backbone: str | None = None, steps: int | None = None) -> Recipe:
+def recipe(
+    recipe: str | Path | Recipe = "frozen",
+    *,
+    backbone: str | None = None,
+    steps: int | None = None,
+    image_size: int | None = None,
+) -> Recipe:
     """A named recipe, or the one in a YAML or JSON file. `steps` scales the warm-up and the selection with it."""
     if isinstance(recipe, Recipe):
         chosen = recipe
     else:
         chosen = RECIPES[recipe] if isinstance(recipe, str) and recipe in RECIPES else _read(Path(recipe))
-    chosen = chosen.edited(backbone=backbone or chosen.backbone)
+    size = chosen.image_size if image_size is None else image_size
+    chosen = chosen.edited(backbone=backbone or chosen.backbone, image_size=size)
     if steps is None:
         return chosen
     scale = max(steps, 0) / max(chosen.schedule.steps, 1)

@@ -5,11 +5,15 @@ import torch
 import torch.nn.functional as F
 
 from tests.train.tiny import CONCEPTS, TUNED, tiny_network
+from tide_schema import sample
+from tide_train import from_pretrained, sign
+from tide_train.data.encoder import as_batch
+from tide_train.data.views import square
 from tide_train.inference.masking import correct_by_masking, look_at
-from tide_train.inference.reranking import probabilities, rerank, verification
+from tide_train.inference.reranking import Rechecked, probabilities, rerank, verification
 from tide_train.model.signatures import Signatures
-from tide_train.recipes import Masking
-from tide_train.training.calibration import fit_weights, helps
+from tide_train.recipes import Masking, Recheck
+from tide_train.training.calibration import fit_weights, harms
 
 
 def algorithm_1(network, signatures, image, delta, rounds):
@@ -77,14 +81,50 @@ def test_safe_correction_accepts_only_a_top_class_that_verifies_better():
     scores, distances = torch.randn(500, 9), torch.rand(500, 9, 2)
     filled = torch.tensor([[True, True]] * 4 + [[True, False]] * 4 + [[False, False]])
     first = scores.argmax(1)
-    labels, flagged = rerank(scores, verification(scores, distances, filled), torch.tensor([1.0, 8.0]))
+    verified = verification(first, distances, filled)
+    chances = probabilities(scores + torch.randn(500, 9), verified, torch.tensor([1.0, 8.0]))
+    labels = rerank(first, chances, verified)
     changed = (labels != first).nonzero()[:, 0].tolist()
-    assert len(changed) > 50
+    assert len(changed) > 50 and not torch.equal(labels, chances.argmax(1))
     for row in changed:
         old, new = first[row], labels[row]
-        assert flagged[row] and new in scores[row].topk(5).indices and 8 not in (old, new)
+        assert chances[row, new] > chances[row, old] and new in chances[row].topk(5).indices and 8 not in (old, new)
         assert distances[row, new][filled[new]].mean() < distances[row, old][filled[old]].mean()
-    assert torch.equal(rerank(scores, verification(scores, distances, filled), torch.tensor([1.0, 0.0]))[0], first)
+    assert torch.equal(rerank(first, probabilities(scores, verified, torch.tensor([1.0, 0.0])), verified), first)
+
+
+@torch.no_grad()
+def test_only_doubted_images_are_looked_at_again_and_the_looks_are_weighed(tuned_run):
+    model = from_pretrained(tuned_run)
+    network, signatures = model.network, model.signatures
+    pictures = [sample.draw("sketch", label, n)[0] for label in sample.CONCEPTS for n in range(3)]
+    plain = model.classify(pictures, "none")
+    doubt = sorted(verdict.confidence for verdict in plain)[6]
+    signatures.recheck = Recheck(doubt=doubt, mirrored=1, closer=0.5, upside_down=0.6)
+    signatures.corrects.fill_(True)
+    passes = []
+    network.backbone.register_forward_hook(lambda _, inputs, __: passes.append(tuple(inputs[0].shape[::2])))
+    verdicts = model.classify(pictures)
+    assert passes == [(12, 96), (6, 96), (6, 126), (6, 96)]
+
+    def look(picture, size, *flips):
+        pixels = as_batch([square(picture.convert("RGB"), size)]).flip(flips)
+        return signatures.evidence(network, network.backbone(pixels)).distances[0]
+
+    for picture, before, after in zip(pictures, plain, verdicts, strict=True):
+        assert after.flagged == (before.confidence < doubt) and after.first.labels == before.final.labels
+        expected = look(picture, 96)
+        if after.flagged:
+            expected = (
+                expected + look(picture, 96, 3) + 0.5 * look(picture, 126, 3) - 0.6 * look(picture, 96, 2)
+            ) / 1.9
+        else:
+            assert (after.corrected, after.confidence) == (False, before.confidence)
+        torch.testing.assert_close(after.final.distances, expected[after.final.labels].clamp(0, 2), atol=1e-3, rtol=0)
+
+    signatures.corrects.fill_(False)
+    passes.clear()
+    assert not any(verdict.corrected for verdict in model.classify(pictures)) and passes == [(12, 96)]
 
 
 @pytest.mark.parametrize("informative", [True, False])
@@ -93,12 +133,23 @@ def test_calibration_trusts_verification_only_when_it_tells_something(informativ
     labels = torch.randint(5, (600,))
     scores = 1.5 * F.one_hot(labels) + torch.randn(600, 5)
     distances = 0.5 + 0.05 * torch.randn(600, 5) - 0.1 * informative * F.one_hot(labels)
-    verified = verification(scores, distances[..., None], torch.ones(5, 1, dtype=torch.bool))
+    verified = verification(scores.argmax(1), distances[..., None], torch.ones(5, 1, dtype=torch.bool))
     weights = fit_weights(scores, verified, labels)
-    assert helps(scores.argmax(1), rerank(scores, verified, weights)[0], labels) == informative
+    assert weights[1] > 20 if informative else weights[1] < 2
     confidence, answers = probabilities(scores, verified, weights).max(1)
     assert float(confidence.mean()) == pytest.approx(float((answers == labels).float().mean()), abs=0.05)
 
 
-def test_one_lucky_fix_does_not_turn_correction_on():
-    assert not helps(torch.tensor([0, 1]), torch.tensor([1, 1]), torch.tensor([1, 1]))
+def test_a_correction_that_harms_the_held_out_images_is_turned_off(frozen_run, tmp_path, monkeypatch):
+    def always(pick):
+        def answer(network, signatures, encoder, shots, evidence):
+            truth = torch.tensor([sorted(sample.CONCEPTS).index(file.label) for file, _ in shots])
+            return Rechecked(pick(truth), None, None, None)
+
+        monkeypatch.setattr("tide_train.training.calibration.recheck", answer)
+        return bool(
+            from_pretrained(sign(frozen_run, out=tmp_path / str(len(list(tmp_path.iterdir()))))).signatures.corrects
+        )
+
+    assert always(lambda truth: truth) and not always(lambda truth: (truth + 1) % 4)
+    assert not harms(torch.tensor([1, 1]), torch.tensor([0, 1]), torch.tensor([1, 1])), "one unlucky image is no proof"

@@ -41,6 +41,6 @@ def test_the_decision_agrees_with_a_literal_version():
         ]
         centroid = by_whole(wholes[0] - wholes.mean(0), wholes[labels == label].mean(0) - wholes.mean(0))
         expected.append(30 * (sum(matches) / len(matches) + decision.centroid * centroid))
-    scores = prototypes(features, torch.zeros(120, 3))
+    scores, _ = prototypes(features, torch.zeros(120, 3))
     torch.testing.assert_close(scores[0], torch.stack(expected), atol=1e-3, rtol=1e-3)
     assert torch.equal(scores.argmax(1), labels)

@@ -25,6 +25,8 @@ def tiny_network(settings=TUNED, concepts=CONCEPTS, seed=0):
     """A random network whose every layer has some effect."""
     torch.manual_seed(seed)
     network = Network(new_backbone(settings.backbone, settings.image_size, False), concepts, settings)
+    network.class_head.reset_parameters()
+    network.concept_head.reset_parameters()
     for module in network.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             torch.nn.init.uniform_(module.weight, 0.8, 1.6)

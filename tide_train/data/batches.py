@@ -56,7 +56,7 @@ class Batches:
         self._examples, self._network, self._encoder, self._recipe = examples, network, encoder, recipe
         self._seed = seed
         self._places = range(process, recipe.schedule.batch_size, processes)
-        self._order = lru_cache(4)(lambda epoch: np.random.default_rng([seed, 0, epoch]).permutation(len(examples)))
+        self._order = lru_cache(4)(self._epoch)
         self._whole_maps = lru_cache(2**15)(self._maps)
 
     def __getitem__(self, step: int) -> Batch:
@@ -82,6 +82,14 @@ class Batches:
             return map(self.__getitem__, range(start, stop))
         return map_ahead(self.__getitem__, range(start, stop), ahead=16)
 
+    def _epoch(self, number: int) -> np.ndarray:
+        random, size = np.random.default_rng([self._seed, 0, number]), len(self._examples)
+        if not self._recipe.schedule.balanced:
+            return random.permutation(size)
+        labels = np.array([example.label for example in self._examples])
+        weights = 1 / np.bincount(labels)[labels]
+        return random.choice(size, size, p=weights / weights.sum())
+
     def _maps(self, example: Example, box: Box) -> tuple[np.ndarray, np.ndarray]:
         network = self._network
         return example.maps(network.concepts[example.label], network.filled.shape[1], network.backbone.side, box)
@@ -96,5 +104,5 @@ class Batches:
         maps, annotated = self._maps(example, box)
         if random.random() < 0.5:
             pixels, maps = pixels[:, ::-1].copy(), maps[..., ::-1]
-        styled = [restyle(pixels, views[random.integers(len(views))])] if views else []
+        styled = [restyle(pixels, views[random.integers(len(views))], random)] if views else []
         return [pixels, *styled], (maps, annotated)

@@ -1,27 +1,52 @@
 """From image files to a backbone's features."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
+from typing import Protocol
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from tide_schema.console import progress
 from tide_schema.errors import TideError, listed
-from tide_schema.listing import ImageFile
 from tide_schema.pictures import UnreadableImage
 from tide_schema.threads import map_ahead
 from tide_train.data.cache import FeatureCache
-from tide_train.data.views import restyle, square
+from tide_train.data.views import render
 from tide_train.model.backbones import Backbone, Features
 
-Shot = tuple[ImageFile, str]
-"""An image and the name of a view."""
 
-PixelsOf = Callable[[list[int]], Tensor]
-"""Gives some rows of a batch as (row, 3, height, width) uint8."""
+class Picture(Protocol):
+    """What an encoder needs of an image. An `ImageFile` is one."""
+
+    @property
+    def key(self) -> str: ...
+
+    def load(self, size: int, /) -> Image.Image: ...
+
+    def sha256(self) -> str: ...
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """A picture that is already decoded."""
+
+    picture: Image.Image
+    key: str = "picture"
+
+    def load(self, size: int) -> Image.Image:
+        return self.picture.convert("RGB")
+
+    def sha256(self) -> str:
+        return hashlib.sha256(f"{self.picture.size}".encode() + self.load(0).tobytes()).hexdigest()
+
+
+Shot = tuple[Picture, str]
+"""An image and the name of a view."""
 
 
 def as_batch(pictures: Sequence[np.ndarray]) -> Tensor:
@@ -35,9 +60,9 @@ class Encoder:
     def __init__(self, backbone: Backbone, image_size: int, cached: bool) -> None:
         self.backbone, self.image_size = backbone, image_size
         self.cache = FeatureCache(backbone, image_size) if cached else None
-        # Small batches stay in a CPU's cache.
-        self.batch_size = 8 if self.device.type == "cpu" else 64
-        self._hashes: dict[ImageFile, str] = {}
+        # A transformer's small batches stay in a CPU's cache.
+        self.batch_size = 8 if self.device.type == "cpu" and backbone.token_channels else 64
+        self._hashes: dict[Picture, str] = {}
 
     @property
     def device(self) -> torch.device:
@@ -50,7 +75,7 @@ class Encoder:
     def stream(self, shots: Sequence[Shot], description: str) -> Iterator[tuple[slice, Features]]:
         """Batches of features in order, each with its place in `shots`, all of which must be readable."""
         unreadable: dict[int, str] = {}
-        for rows, features, _ in self.readable(shots, description, unreadable):
+        for rows, features in self.readable(shots, description, unreadable):
             if unreadable:
                 break
             yield slice(rows[0], rows[-1] + 1), features
@@ -60,7 +85,7 @@ class Encoder:
 
     def readable(
         self, shots: Sequence[Shot], description: str, unreadable: dict[int, str]
-    ) -> Iterator[tuple[list[int], Features, PixelsOf]]:
+    ) -> Iterator[tuple[list[int], Features]]:
         """Batches of the shots that can be read, with their rows in `shots`. The others are noted in `unreadable`."""
 
         def fetch(row: int) -> tuple[int, Features | np.ndarray] | None:
@@ -74,14 +99,15 @@ class Encoder:
         with progress(description, len(shots)) as advance:
             while batch := dict(islice(fetched, self.batch_size)):
                 some = [shots[row] for row in batch]
-                yield list(batch), self._finish(some, list(batch.values())), partial(self._pixels_of, some)
+                yield list(batch), self._finish(some, list(batch.values()))
                 advance(len(batch))
 
-    def _pixels(self, file: ImageFile, view: str) -> np.ndarray:
-        return restyle(square(file.load(self.image_size), self.image_size), view)
+    def pixels(self, shots: Sequence[Shot]) -> Tensor:
+        """One batch of pictures, (batch, 3, height, width) uint8."""
+        return as_batch([self._pixels(*shot) for shot in shots])
 
-    def _pixels_of(self, shots: Sequence[Shot], rows: list[int]) -> Tensor:
-        return as_batch([self._pixels(*shots[row]) for row in rows])
+    def _pixels(self, file: Picture, view: str) -> np.ndarray:
+        return render(file.load, view, self.image_size)
 
     def _name(self, shot: Shot) -> str:
         file, view = shot

@@ -25,7 +25,7 @@ def data_of(run: Run, data: str | Path | None) -> str | Path | None:
 
 def source_of(run: Run, annotations: AnnotationSet, data: str | Path | None) -> Source:
     """The run's training and held-out images. A set that would divide them otherwise is refused."""
-    source = read_source(annotations, run.info.sources, data, run.info.recipe)
+    source = read_source(annotations, run.info.sources, data, run.info.recipe, run.info.seed)
     if source.split_id != run.info.split_id:
         raise TideError(
             f"{annotations.ref} does not hold the images of {', '.join(run.info.sources)} that the run was trained on. "

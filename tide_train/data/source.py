@@ -76,8 +76,10 @@ def split_of(annotations: AnnotationSet, image: ImageRecord | ImageFile) -> str 
     return None if annotations.manifest.dataset.name == "vlcs" else image.split
 
 
-def read_source(annotations: AnnotationSet, domains: Sequence[str], data: str | Path | None, recipe: Recipe) -> Source:
-    """Find the images and divide them. The division follows their hashes, and not the seed."""
+def read_source(
+    annotations: AnnotationSet, domains: Sequence[str], data: str | Path | None, recipe: Recipe, seed: int = 0
+) -> Source:
+    """Find the images and divide them. Their hashes say which are held out, and the seed only which others are used."""
     tables = {name: annotations.domain(name) for name in domains}
     groups = defaultdict(list)
     for name, table in tables.items():
@@ -88,7 +90,9 @@ def read_source(annotations: AnnotationSet, domains: Sequence[str], data: str | 
     for group in groups.values():
         group.sort(key=lambda entry: (entry[0].sha256, entry[0].key))
         kept = _for_training([record for record, _ in group], annotations, recipe.held_out)
-        train += [entry for entry in group if entry[0].sha256 in kept][: recipe.images_per_class]
+        usable = [entry for entry in group if entry[0].sha256 in kept]
+        count = min(len(usable), recipe.images_per_class or len(usable))
+        train += [usable[(seed * count + place) % len(usable)] for place in range(count)]
         held_out += [entry for entry in group if entry[0].sha256 not in kept]
     if not train:
         raise TideError(

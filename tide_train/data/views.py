@@ -1,12 +1,14 @@
-"""Pictures as square arrays, and the changes of style that leave every part where it is.
+"""Pictures as square arrays, and their views: changes of style that leave every part where it is, and looks.
 
 A picture here is (height, width, 3) uint8 RGB.
 """
 
 from collections.abc import Callable
+from functools import reduce
 
 import cv2
 import numpy as np
+from numpy.random import Generator
 from PIL import Image
 
 Box = tuple[float, float, float, float]
@@ -16,6 +18,10 @@ WHOLE: Box = (0, 0, 1, 1)
 PLAIN = "plain"
 UNSEEN = ("pencil", "two-tone", "negative", "pixelate")
 """Views that no recipe can train on. They stand in for an unknown domain during calibration."""
+MIRRORED, CLOSER, UPSIDE_DOWN = "mirrored", "closer", "upside-down"
+"""Further looks at a doubted picture. Unlike the other views, they move its parts."""
+_EDGE_SIDE = 224
+_CLOSER_STEP = 14  # DINOv2's patch.
 
 
 def square(picture: Image.Image, size: int, box: Box = WHOLE) -> np.ndarray:
@@ -24,17 +30,34 @@ def square(picture: Image.Image, size: int, box: Box = WHOLE) -> np.ndarray:
 
 
 def pool_maps(masks: np.ndarray, side: int, box: Box = WHOLE) -> np.ndarray:
-    """The share of each patch that a map covers. masks: (map, height, width) bool. Returns (map, side, side)."""
-    pooled = np.zeros((len(masks), side, side), np.float32)
+    """The share of each patch that a map covers. masks: (map, size, size) bool. Returns (map, side, side)."""
+    count, size = masks.shape[:2]
+    if box == WHOLE and size % side == 0:
+        rows = masks.reshape(count, side, size // side, size).sum(2, np.uint16)
+        return rows.reshape(count, side, side, size // side).mean(3, np.float32) / (size // side)
+    pooled = np.zeros((count, side, side), np.float32)
     for index, mask in enumerate(masks):
         picture = Image.fromarray(mask.astype(np.float32))
         pooled[index] = np.asarray(picture.resize((side, side), Image.Resampling.BOX, _in_pixels(box, picture)))
     return pooled
 
 
-def restyle(pixels: np.ndarray, view: str) -> np.ndarray:
-    """A picture in a view. The same picture always gives the same result."""
-    styled = _VIEWS[view](pixels)
+def then(view: str, look: str) -> str:
+    """The name of a look at a picture in a view."""
+    return f"{view}+{look}"
+
+
+def render(load: Callable[[int], Image.Image], view: str, size: int) -> np.ndarray:
+    """A square of `size`, or larger for a closer look, in a view. `load` gives the picture at a size or more."""
+    steps = view.split("+")
+    if CLOSER in steps:
+        size = _CLOSER_STEP * round(11 / 8 * size / _CLOSER_STEP)
+    return reduce(restyle, steps, square(load(size), size))
+
+
+def restyle(pixels: np.ndarray, view: str, random: Generator | None = None) -> np.ndarray:
+    """A picture in a view. `random` draws a training view's strength; without it, the result is always the same."""
+    styled = _FIXED[view](pixels) if view in _FIXED else _DRAWN[view](pixels, random or np.random.default_rng(0))
     return styled if styled.ndim == 3 else np.repeat(styled[..., None], 3, 2)
 
 
@@ -42,7 +65,7 @@ def _in_pixels(box: Box, picture: Image.Image) -> Box:
     return box[0] * picture.width, box[1] * picture.height, box[2] * picture.width, box[3] * picture.height
 
 
-def _blur(pixels: np.ndarray, share: float = 0.01) -> np.ndarray:
+def _blur(pixels: np.ndarray, share: float) -> np.ndarray:
     return cv2.GaussianBlur(pixels, (0, 0), share * len(pixels))
 
 
@@ -50,12 +73,26 @@ def _grey(pixels: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
 
 
-def _quantise(pixels: np.ndarray) -> np.ndarray:
-    return pixels // 64 * 85
+def _quantise(pixels: np.ndarray, random: Generator) -> np.ndarray:
+    levels = int(random.integers(2, 6))
+    return (pixels.astype(np.uint16) * levels // 256 * (255 // (levels - 1))).astype(np.uint8)
 
 
-def _canny(pixels: np.ndarray) -> np.ndarray:
-    return 255 - cv2.Canny(_blur(pixels, 0.006), 60, 140)
+def _canny(pixels: np.ndarray, random: Generator) -> np.ndarray:
+    """Dark lines on white. The thresholds follow the picture's own contrast, so that none comes out blank."""
+    resized = cv2.resize(pixels, (_EDGE_SIDE, _EDGE_SIDE), interpolation=cv2.INTER_CUBIC)
+    smooth = _blur(resized, random.uniform(0.004, 0.012))
+    across, down = cv2.Sobel(smooth, cv2.CV_16S, 1, 0), cv2.Sobel(smooth, cv2.CV_16S, 0, 1)
+    strong = max(20, float(np.quantile((np.abs(across) + np.abs(down))[::4, ::4].max(2), random.uniform(0.8, 0.96))))
+    thickness = int(random.integers(1, 3))
+    edges = cv2.dilate(cv2.Canny(across, down, 0.4 * strong, strong), np.ones((thickness, thickness), np.uint8))
+    return 255 - cv2.resize(edges, pixels.shape[:2], interpolation=cv2.INTER_AREA)
+
+
+def _ink(pixels: np.ndarray, random: Generator) -> np.ndarray:
+    """The paper's three changes in one: blurred, quantised, and with the edges drawn on top."""
+    flat = _quantise(cv2.medianBlur(pixels, 2 * round(random.uniform(0.006, 0.026) * len(pixels)) + 1), random)
+    return (flat * (_canny(pixels, random)[..., None] / 255)).astype(np.uint8)
 
 
 def _pencil(pixels: np.ndarray) -> np.ndarray:
@@ -72,13 +109,19 @@ def _pixelate(pixels: np.ndarray) -> np.ndarray:
     return cv2.resize(small, pixels.shape[:2], interpolation=cv2.INTER_NEAREST)
 
 
-_VIEWS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    PLAIN: np.asarray,
+_DRAWN: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
     "quantise": _quantise,
-    "blur": _blur,
+    "blur": lambda pixels, random: _blur(pixels, random.uniform(0.005, 0.02)),
     "canny": _canny,
+    "ink": _ink,
+}
+_FIXED: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    PLAIN: np.asarray,
     "pencil": _pencil,
     "two-tone": _two_tone,
     "negative": np.invert,
     "pixelate": _pixelate,
+    MIRRORED: np.fliplr,
+    CLOSER: np.fliplr,
+    UPSIDE_DOWN: np.flipud,
 }

@@ -8,10 +8,12 @@ from tide_schema import AnnotationSet, TideError, open_set
 from tide_schema.arguments import as_list
 from tide_schema.atomic import write_file
 from tide_schema.console import log
+from tide_schema.files import file_sha256
 from tide_schema.join import dataset_of
 from tide_train import recipes, runs
+from tide_train.devices import choose_device, describe_hardware
 from tide_train.evaluation.evaluate import check_part, evaluate
-from tide_train.evaluation.tables import Record, Table
+from tide_train.evaluation.tables import Record, Table, read_records
 from tide_train.inference.classifier import check_correction
 from tide_train.recipes import Recipe
 from tide_train.training.fit import fit
@@ -27,23 +29,26 @@ def benchmark(
     source: str | Sequence[str] = (),
     backbone: str | None = None,
     steps: int | None = None,
+    image_size: int | None = None,
     seed: int | Sequence[int] = 0,
     data: str | Path | None = None,
-    correction: str = "safe",
+    correction: str | Sequence[str] = "safe",
     part: str = "all",
     limit: int | None = None,
     report: bool = True,
     device: str | None = None,
     overwrite: bool = False,
 ) -> Table:
-    """Fit and evaluate each recipe and seed from each domain with maps, or from each in `source`.
+    """Fit each recipe and seed from each domain with maps, or each in `source`, and evaluate with each correction.
 
     Runs go to `<out>/<recipe>-<backbone>/<source>-<seed>`, and each result is added to `<out>/results.jsonl`.
     Finished work is not repeated. A run there of other settings is refused, or replaced with `overwrite`.
     """
-    settings = check_correction(correction), check_part(part, limit), limit
+    corrections, subset = dict.fromkeys(map(check_correction, as_list(correction))), check_part(part, limit)
     named = [recipe] if isinstance(recipe, str | Path | Recipe) else recipe
-    chosen = list(dict.fromkeys(recipes.recipe(each, backbone=backbone, steps=steps) for each in named))
+    chosen = dict.fromkeys(
+        recipes.recipe(each, backbone=backbone, steps=steps, image_size=image_size) for each in named
+    )
     if len({(each.name, each.backbone) for each in chosen}) < len(chosen):
         raise TideError("Two of the recipes have one name. Give each file its own `name`.")
     annotations, folder = open_set(annotations), Path(out)
@@ -52,6 +57,10 @@ def benchmark(
     if not domains or len(dataset_of(annotations, data).domains) < 2:
         raise TideError("A benchmark needs a domain with maps and another to test on. For one, use fit and evaluate.")
 
+    known = {
+        (old.recipe, old.signatures_sha256, old.evaluation.correction, old.evaluation.part, old.evaluation.limit): old
+        for old in (read_records(folder / RESULTS) if (folder / RESULTS).exists() else [])
+    }
     records = []
     for each, number, entry in product(chosen, [seed] if isinstance(seed, int) else seed, domains.values()):
         place = folder / f"{each.name}-{each.backbone}" / f"{Path(entry.folder).name}-{number}"
@@ -60,24 +69,31 @@ def benchmark(
             options = {"data": data, "device": device, "overwrite": overwrite}
             fit(annotations, out=place, source=entry.name, recipe=each, seed=number, **options)  # type: ignore[arg-type]
         run = runs.open_run(place)
-        result = run.evaluation
-        if not result or not result.whole or (result.correction, result.part, result.limit) != settings:
-            result = evaluate(
-                run,
-                annotations=annotations,
-                data=data,
-                correction=correction,
-                part=part,
-                limit=limit,
-                report=report,
-                device=device,
-            )
-        borrowed = bool(run.info.borrowed)
-        record = Record(
-            source=entry.name, seed=number, recipe=each, set=run.info.set, borrowed=borrowed, evaluation=result
-        )
-        _add(folder / RESULTS, record)
-        records.append(record)
+        signed = file_sha256(place / runs.SIGNATURES)
+        for method in corrections:
+            if (record := known.get((each, signed, method, subset, limit))) is None:
+                result = evaluate(
+                    run,
+                    annotations=annotations,
+                    data=data,
+                    correction=method,
+                    part=part,
+                    limit=limit,
+                    report=report,
+                    device=device,
+                )
+                record = Record(
+                    source=entry.name,
+                    seed=number,
+                    recipe=each,
+                    set=run.info.set,
+                    borrowed=bool(run.info.borrowed),
+                    signatures_sha256=signed,
+                    hardware=describe_hardware(choose_device(device)),
+                    evaluation=result,
+                )
+                _add(folder / RESULTS, record)
+            records.append(record)
     return Table(records)
 
 
@@ -92,6 +108,4 @@ def _finished(place: Path, wanted: tuple[Recipe, int, list[str], str], overwrite
 
 
 def _add(path: Path, record: Record) -> None:
-    lines = path.read_bytes().splitlines() if path.exists() else []
-    if (line := record.model_dump_json().encode()) not in lines:
-        write_file(path, b"\n".join([*lines, line, b""]))
+    write_file(path, (path.read_bytes() if path.exists() else b"") + record.model_dump_json().encode() + b"\n")

@@ -101,9 +101,9 @@ def measure(
     """Add the files to `seen`. `annotated` has those with maps, by key."""
     unreadable: dict[int, str] = {}
     shots = [(file, PLAIN) for file in files]
-    for rows, features, pixels_of in encoder.readable(shots, f"Evaluating {seen.domain}", unreadable):
+    for rows, features in encoder.readable(shots, f"Evaluating {seen.domain}", unreadable):
         batch = [files[row] for row in rows]
-        verdicts = model.judge(features, pixels_of, correction)
+        verdicts = model.judge(encoder, [shots[row] for row in rows], features, correction)
         for file, verdict in zip(batch, verdicts, strict=True):
             first, final = model.classes[verdict.first.labels], model.classes[verdict.final.labels]
             seen.truth.append(file.label)

@@ -5,9 +5,10 @@ import io
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from tide_schema.errors import TideError
 from tide_schema.metadata import Stage
@@ -29,7 +30,18 @@ class Record(BaseModel):
     recipe: Recipe
     set: SetInfo
     borrowed: bool
+    signatures_sha256: str | None = None
+    """Identifies the model, since the signatures are sealed to its weights."""
+    hardware: str | None = None
     evaluation: Evaluation
+
+
+def read_records(path: Path) -> list[Record]:
+    """The records in a `results.jsonl`."""
+    try:
+        return [Record.model_validate_json(line) for line in path.read_bytes().splitlines() if line.strip()]
+    except ValidationError as error:
+        raise TideError(f"{path} is damaged: {error.errors()[0]['msg']}. Move it away to evaluate again.") from error
 
 
 def check_format(format: str) -> None:
@@ -93,7 +105,7 @@ class Table:
 
 def _method(recipe: Recipe) -> str:
     longer = f" or {recipe.schedule.epochs:g} epochs if longer" if recipe.schedule.epochs else ""
-    return f"{recipe.name} on {recipe.backbone}, {recipe.schedule.steps:,} steps{longer}"
+    return f"{recipe.name} on {recipe.backbone} at {recipe.image_size} px, {recipe.schedule.steps:,} steps{longer}"
 
 
 def _stages(*stages: Stage | None) -> str:

@@ -1,6 +1,6 @@
 """A trained run, loaded and ready to classify."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -10,12 +10,12 @@ from PIL import Image
 from torch import Tensor, nn
 
 from tide_schema.errors import TideError
-from tide_train.data.encoder import Encoder, as_batch
-from tide_train.data.views import square
+from tide_train.data.encoder import Encoder, InMemory, Shot
+from tide_train.data.views import PLAIN
 from tide_train.devices import choose_device
 from tide_train.evaluation.results import Correction
-from tide_train.inference.masking import Look, correct_by_masking, look_at
-from tide_train.inference.reranking import probabilities, rerank, verification
+from tide_train.inference.masking import Look, Masked, correct_by_masking, look_at
+from tide_train.inference.reranking import recheck, weigh
 from tide_train.model.backbones import Features
 from tide_train.model.files import load_network, load_signatures
 from tide_train.runs import Run, open_run
@@ -73,35 +73,37 @@ class Classifier(nn.Module):
         """The verdicts on one batch of upright RGB pictures of any size."""
         if not pictures:
             return []
-        pixels = as_batch([square(picture.convert("RGB"), self.info.recipe.image_size) for picture in pictures])
-        features = self.network.backbone(pixels.to(self.network.filled.device))
-        return self.judge(features, pixels.__getitem__, check_correction(correction))
+        shots, encoder = [(InMemory(picture), PLAIN) for picture in pictures], self.encoder(cached=False)
+        return self.judge(encoder, shots, encoder.encode(shots), check_correction(correction))
 
     @torch.no_grad()
     def judge(
-        self, features: Features, pixels_of: Callable[[list[int]], Tensor], correction: Correction
+        self, encoder: Encoder, shots: Sequence[Shot], features: Features, correction: Correction
     ) -> list[Verdict]:
-        """The verdicts on a batch of features. Only Algorithm 1 asks `pixels_of` for some of its rows."""
+        """The verdicts on a batch of shots, given their features. A correction may look at some of them again."""
         network, signatures = self.network, self.signatures
-        scores, distances = signatures.scores(network, features), signatures.distances(network, features)
-        verified = verification(scores, distances, network.filled)
-        first = final = look_at(network, features, scores.argmax(1), distances)
-        flagged = torch.zeros(len(scores), dtype=torch.bool)
-        rounds: list[list[Look]] = [[] for _ in scores]
-        accepted: list[Look | None] = [None for _ in scores]
+        evidence = signatures.evidence(network, features)
+        corrects = correction == "safe" and signatures.corrects
+        weighed = (
+            recheck(network, signatures, encoder, shots, evidence) if corrects else weigh(network, signatures, evidence)
+        )
+        distances = signatures.distances(network, features) if correction == "paper" else weighed.distances
+        first = look_at(network, features, evidence.scores.argmax(1), distances)
+        final = look_at(network, features, weighed.labels, distances) if corrects else first
+        outcome = Masked(weighed.flagged & (correction == "safe"), [[] for _ in shots], [None for _ in shots])
         if correction == "paper":
-            settings = self.info.recipe.masking
-            flagged, rounds, accepted = correct_by_masking(network, signatures, settings, features, first, pixels_of)
-        elif correction == "safe":
-            labels, flagged = rerank(scores, verified, signatures.calibration)
-            final = look_at(network, features, labels, distances) if signatures.corrects else first
-        finals = [look or final.take(row) for row, look in enumerate(accepted)]
+
+            def pixels_of(rows: list[int]) -> Tensor:
+                return encoder.pixels([shots[row] for row in rows])
+
+            outcome = correct_by_masking(network, signatures, self.info.recipe.masking, features, first, pixels_of)
+        finals = [look or final.take(row) for row, look in enumerate(outcome.accepted)]
         labels = torch.stack([look.labels for look in finals])[:, None]
-        confidence = probabilities(scores, verified, signatures.calibration).gather(1, labels)[:, 0].tolist()
+        confidence = weighed.chances.gather(1, labels)[:, 0].tolist()
         softmax = network.class_logits(features).softmax(1).gather(1, labels)[:, 0].tolist()
         return [
-            Verdict(first.take(row), finals[row], rounds[row], doubted, confidence[row], softmax[row])
-            for row, doubted in enumerate(flagged.tolist())
+            Verdict(first.take(row), finals[row], outcome.rounds[row], doubted, confidence[row], softmax[row])
+            for row, doubted in enumerate(outcome.flagged.tolist())
         ]
 
 

@@ -79,8 +79,11 @@ def predict(
     encoder, files = model.encoder(cached=False), [ImageFile(name, "", "", None, Path(name)) for name in names]
     results: dict[int, Prediction] = {}
     unreadable: dict[int, str] = {}
-    for rows, features, pixels_of in encoder.readable([(file, PLAIN) for file in files], "Classifying", unreadable):
-        for row, verdict in zip(rows, model.judge(features, pixels_of, chosen), strict=True):
+    shots = [(file, PLAIN) for file in files]
+    for rows, features in encoder.readable(shots, "Classifying", unreadable):
+        for row, verdict in zip(
+            rows, model.judge(encoder, [shots[row] for row in rows], features, chosen), strict=True
+        ):
             drawn = None
             if explain is not None:
                 from tide_train.inference.explain import save_explanation

@@ -1,20 +1,27 @@
-"""The safe correction: weigh each class's score with how well its concepts verify. It needs no second pass."""
+"""The safe correction: look again at a doubted image, and weigh each class's score with how its concepts verify."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from tide_train.data.encoder import Encoder, Shot
+from tide_train.data.views import CLOSER, MIRRORED, UPSIDE_DOWN, then
+from tide_train.model.network import Network
+from tide_train.model.signatures import Evidence, Signatures
+
 CANDIDATES = 5
 
 
-def verification(scores: Tensor, distances: Tensor, filled: Tensor) -> Tensor:
-    """How much nearer each class's concepts are to their signatures than those of the class that scores best.
+def verification(first: Tensor, distances: Tensor, filled: Tensor) -> Tensor:
+    """How much nearer each class's concepts are to their signatures than those of the `first` class.
 
-    scores: (batch, class). distances: (batch, class, slot). filled: (class, slot) bool.
+    first: (batch,) long. distances: (batch, class, slot). filled: (class, slot) bool.
     Returns (batch, class), which is 0 wherever either class has no concepts to compare.
     """
-    first, checkable = scores.argmax(1, keepdim=True), filled.any(1)
-    means = (distances * filled).sum(2) / filled.sum(1).clamp(min=1)
-    return (means.gather(1, first) - means) * (checkable & checkable[first])
+    checkable, means = filled.any(1), (distances * filled).sum(2) / filled.sum(1).clamp(min=1)
+    return (means.gather(1, first[:, None]) - means) * (checkable & checkable[first, None])
 
 
 def probabilities(scores: Tensor, verified: Tensor, calibration: Tensor) -> Tensor:
@@ -22,12 +29,53 @@ def probabilities(scores: Tensor, verified: Tensor, calibration: Tensor) -> Tens
     return (calibration[0] * scores + calibration[1] * verified).softmax(1)
 
 
-def rerank(scores: Tensor, verified: Tensor, calibration: Tensor) -> tuple[Tensor, Tensor]:
-    """The likeliest of the best-scoring class and those near it that verify better, and whether any does.
+def rerank(first: Tensor, chances: Tensor, verified: Tensor) -> Tensor:
+    """(batch,) long: the likeliest of the `first` class and those among the likeliest few that verify better."""
+    best = chances.topk(min(CANDIDATES, chances.shape[1]))[1]
+    rivals = torch.zeros_like(chances, dtype=torch.bool).scatter(1, best, True) & (verified > 0)
+    return chances.where(rivals.scatter(1, first[:, None], True), -1).argmax(1)
 
-    Returns (batch,) long and (batch,) bool.
-    """
-    near = torch.zeros_like(scores, dtype=torch.bool).scatter(1, scores.topk(min(CANDIDATES, scores.shape[1]))[1], True)
-    rivals = near & (verified > 0)
-    allowed = rivals.scatter(1, scores.argmax(1, keepdim=True), True)
-    return probabilities(scores, verified, calibration).where(allowed, -1).argmax(1), rivals.any(1)
+
+class Rechecked(NamedTuple):
+    """labels: (batch,) long. flagged: (batch,) bool. chances: (batch, class). distances: (batch, class, slot)."""
+
+    labels: Tensor
+    flagged: Tensor
+    chances: Tensor
+    distances: Tensor
+
+
+def weigh(network: Network, signatures: Signatures, evidence: Evidence) -> Rechecked:
+    """The first class, and whether it is doubted."""
+    first = evidence.scores.argmax(1)
+    verified = verification(first, evidence.distances, network.filled)
+    chances = probabilities(evidence.scores, verified, signatures.calibration)
+    flagged = chances.gather(1, first[:, None])[:, 0] < signatures.recheck.doubt
+    return Rechecked(first, flagged, chances, evidence.distances)
+
+
+def recheck(
+    network: Network, signatures: Signatures, encoder: Encoder, shots: Sequence[Shot], evidence: Evidence
+) -> Rechecked:
+    """Correct a batch, given the `evidence` of the first look at its `shots`."""
+    before, settings = weigh(network, signatures, evidence), signatures.recheck
+    rows = before.flagged.nonzero()[:, 0]
+    if not len(rows):
+        return before
+    weights = {MIRRORED: settings.mirrored, CLOSER: settings.closer, UPSIDE_DOWN: -settings.upside_down}
+    scores, distances = evidence.scores[rows], evidence.distances[rows]
+    for look, weight in weights.items():
+        if weight:
+            again = [(shots[row][0], then(shots[row][1], look)) for row in rows.tolist()]
+            seen = signatures.evidence(network, encoder.encode(again))
+            scores, distances = scores + weight * seen.scores, distances + weight * seen.distances
+    total = 1 + sum(weights.values())
+    scores, distances, first = scores / total, (distances / total).clamp(0, 2), before.labels[rows]
+    verified = verification(first, distances, network.filled)
+    chances = probabilities(scores, verified, signatures.calibration)
+    return Rechecked(
+        before.labels.index_copy(0, rows, rerank(first, chances, verified)),
+        before.flagged,
+        before.chances.index_copy(0, rows, chances),
+        before.distances.index_copy(0, rows, distances),
+    )

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from tide_schema.errors import TideError
 from tide_train.model.dinov2 import PATCH, Dinov2
+from tide_train.model.winograd import speed_up
 from tide_train.runs import BackboneInfo
 
 
@@ -129,4 +130,5 @@ def _cnn(architecture: str, image_size: int) -> tuple[nn.Module, int, int]:
         raise TideError(f"{architecture} does not take an image_size of {image_size}: {error}") from error
     if len(shape) != 4 or shape[1] != body.num_features:
         raise TideError(f"{architecture} is not a CNN. {_CHOICES}")
+    speed_up(body)
     return body.to(memory_format=torch.channels_last), shape[2], shape[1]

@@ -26,8 +26,16 @@ class _Block(nn.Module):
         return torch.addcmul(tokens, self.scale2, self.narrow(F.gelu(self.widen(self.norm2(tokens)))))
 
 
+def _resized(positions: Tensor, side: int) -> Tensor:
+    """positions: (1, patch, channel), of a square grid."""
+    if positions.shape[1] == side * side:
+        return positions
+    table = positions.unflatten(1, (round(positions.shape[1] ** 0.5), -1)).permute(0, 3, 1, 2)
+    return F.interpolate(table, side, mode="bicubic").flatten(2).transpose(1, 2)
+
+
 class Dinov2(nn.Module):
-    """The transformer, for pictures of `side` by `side` patches."""
+    """The transformer, for square pictures. Its positions are stored for `side` by `side` patches."""
 
     def __init__(self, width: int, depth: int, side: int) -> None:
         super().__init__()
@@ -40,16 +48,16 @@ class Dinov2(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """pixels: (batch, 3, height, width) float, normalised. Returns (batch, 1 + patch, channel), CLS first."""
-        patches = self.project(pixels).flatten(2).transpose(1, 2) + self.positions
+        grid = self.project(pixels)
+        patches = grid.flatten(2).transpose(1, 2) + _resized(self.positions, grid.shape[2])
         return self.norm(self.blocks(torch.cat([self.first.expand(len(pixels), -1, -1), patches], 1)))
 
     def load_published(self, weights: Mapping[str, Tensor]) -> None:
         """Load a `facebook/dinov2-*` checkpoint, with its positions resized as transformers resizes them."""
         positions = weights["embeddings.position_embeddings"]
-        table = positions[:, 1:].unflatten(1, (round((positions.shape[1] - 1) ** 0.5), -1)).permute(0, 3, 1, 2)
         state = {
             "first": weights["embeddings.cls_token"] + positions[:, :1],
-            "positions": F.interpolate(table, self.side, mode="bicubic").flatten(2).transpose(1, 2).contiguous(),
+            "positions": _resized(positions[:, 1:], self.side).contiguous(),
         }
         layers = {"project": ["embeddings.patch_embeddings.projection"], "norm": ["layernorm"]}
         for index in range(len(self.blocks)):

@@ -37,6 +37,7 @@ class Network(nn.Module):
     def __init__(self, backbone: Backbone, concepts: Sequence[Sequence[str]], recipe: Recipe) -> None:
         super().__init__()
         self.backbone, self.concepts, self.frozen = backbone, concepts, recipe.frozen
+        self._adapts = not (recipe.frozen or (recipe.fixed_statistics and recipe.pretrained))
         rows: dict[tuple[int | None, str], int] = {}
         concept_of = torch.zeros(len(concepts), max(1, *map(len, concepts)), dtype=torch.long)
         filled = torch.zeros_like(concept_of, dtype=torch.bool)
@@ -53,6 +54,9 @@ class Network(nn.Module):
         channels = backbone.channels
         self.class_head = nn.Linear(channels + backbone.token_channels, len(concepts))
         self.concept_head = nn.Linear(channels, len(name_of))
+        # Large random heads would send noise into pretrained features.
+        nn.init.zeros_(self.class_head.weight)
+        nn.init.normal_(self.concept_head.weight, std=0.01)
         # A frozen backbone leaves the contrastive loss nothing to shape but this.
         self.embed: nn.Module = nn.Identity()
         if recipe.frozen and recipe.losses.contrast:
@@ -63,7 +67,7 @@ class Network(nn.Module):
 
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)
-        self.backbone.train(mode and not self.frozen)
+        self.backbone.train(mode and self._adapts)
         return self
 
     def class_logits(self, features: Features) -> Tensor:

@@ -51,8 +51,8 @@ class Prototypes(nn.Module):
         self.parts = Means(int(self.scored.sum()), network.backbone.channels)
         self.wholes = Means(len(self.scored), network.backbone.channels)
 
-    def forward(self, features: Features, logits: Tensor) -> Tensor:
-        """(batch, class) scores, given the class head's logits."""
+    def forward(self, features: Features, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """(batch, class) scores, given the class head's logits, and each part's cosine, (batch, class, slot)."""
         parts, wholes, decision = self.parts, self.wholes, self.decision
         patches = parts.centred(features.patches)
         likeness = F.normalize(parts.means, dim=1) @ F.normalize(patches, dim=2).mT
@@ -61,4 +61,4 @@ class Prototypes(nn.Module):
         by_slot[:, self.scored] = (parts.whitened(found) * parts.whitened(parts.means)).sum(2)
         by_parts = by_slot.sum(2) / self.scored.sum(1)
         by_whole = wholes.whitened(wholes.centred(whole(features))) @ wholes.whitened(wholes.means).T
-        return _SCALE * (decision.concepts * by_parts + decision.centroid * by_whole) + decision.head * logits
+        return _SCALE * (decision.concepts * by_parts + decision.centroid * by_whole) + decision.head * logits, by_slot

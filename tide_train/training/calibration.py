@@ -10,12 +10,12 @@ from torch import Tensor
 from tide_train.data.encoder import Encoder
 from tide_train.data.source import Example
 from tide_train.data.views import PLAIN, UNSEEN
-from tide_train.inference.reranking import rerank, verification
+from tide_train.inference.reranking import recheck, verification
 from tide_train.model.network import Network
-from tide_train.model.signatures import Signatures
+from tide_train.model.signatures import Evidence, Signatures
 
 _MOST_IMAGES = 300
-_WANTED_VIEWS = 200
+_MOST_VIEWS = 200
 _SCORE_WEIGHTS = 2 ** torch.linspace(-3, 2, 21)
 _VERIFICATION_WEIGHTS = torch.cat([torch.zeros(1), 2 ** torch.linspace(-1, 7, 17)])
 
@@ -26,18 +26,23 @@ def calibrate(network: Network, signatures: Signatures, encoder: Encoder, held_o
     examples = sorted(held_out, key=lambda example: example.record.sha256)[:_MOST_IMAGES]
     if not examples:
         return
-    turns = range(min(len(UNSEEN), math.ceil(_WANTED_VIEWS / len(examples))))
-    shots = [(example.file, PLAIN) for example in examples]
-    shots += [(each.file, UNSEEN[(n + turn) % len(UNSEEN)]) for turn in turns for n, each in enumerate(examples)]
-    evidence = []
-    for _, features in encoder.stream(shots, "Calibrating"):
-        scores = signatures.scores(network, features)
-        evidence.append((scores, verification(scores, signatures.distances(network, features), network.filled)))
-    scores, verified = (torch.cat(column).cpu() for column in zip(*evidence, strict=True))
-    labels = torch.tensor([example.label for example in examples]).repeat(1 + len(turns))
-    weights = fit_weights(scores, verified, labels)
-    signatures.calibration.copy_(weights)
-    signatures.corrects.fill_(helps(scores.argmax(1), rerank(scores, verified, weights)[0], labels))
+    turns = range(len(UNSEEN))
+    styled = [(each, UNSEEN[(n + turn) % len(UNSEEN)]) for turn in turns for n, each in enumerate(examples)]
+    chosen = [(each, PLAIN) for each in examples] + styled[:_MOST_VIEWS]
+    shots, labels = [(each.file, view) for each, view in chosen], torch.tensor([each.label for each, _ in chosen])
+    batches = [signatures.evidence(network, features) for _, features in encoder.stream(shots, "Calibrating")]
+    scores, distances = (torch.cat(column) for column in zip(*batches, strict=True))
+    first = scores.argmax(1)
+    signatures.calibration.copy_(
+        fit_weights(scores.cpu(), verification(first, distances, network.filled).cpu(), labels)
+    )
+    if not network.filled.any():
+        return
+    after = []
+    for start in range(0, len(shots), encoder.batch_size):
+        rows = slice(start, start + encoder.batch_size)
+        after.append(recheck(network, signatures, encoder, shots[rows], Evidence(scores[rows], distances[rows])).labels)
+    signatures.corrects.fill_(not harms(first.cpu(), torch.cat(after).cpu(), labels))
 
 
 def fit_weights(scores: Tensor, verified: Tensor, labels: Tensor) -> Tensor:
@@ -50,10 +55,10 @@ def fit_weights(scores: Tensor, verified: Tensor, labels: Tensor) -> Tensor:
     return grid[torch.stack(losses).argmin()]
 
 
-def helps(before: Tensor, after: Tensor, labels: Tensor) -> bool:
-    """A sign test: whether a correction fixes more images than it breaks, by more than one standard error."""
+def harms(before: Tensor, after: Tensor, labels: Tensor) -> bool:
+    """A sign test: whether a correction breaks more images than it fixes, by more than one standard error."""
     fixed, broken = (
         int(((before != labels) & (after == labels)).sum()),
         int(((before == labels) & (after != labels)).sum()),
     )
-    return fixed - broken > math.sqrt(fixed + broken)
+    return broken - fixed > math.sqrt(fixed + broken)

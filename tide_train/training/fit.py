@@ -42,6 +42,7 @@ def fit(
     recipe: str | Path | Recipe = "frozen",
     backbone: str | None = None,
     steps: int | None = None,
+    image_size: int | None = None,
     seed: int = 0,
     data: str | Path | None = None,
     device: str | None = None,
@@ -52,12 +53,12 @@ def fit(
 
     Call it again with the same arguments to resume. `tracker` names one of Accelerate's, such as `tensorboard`.
     """
-    chosen, folder = recipes.recipe(recipe, backbone=backbone, steps=steps), Path(out)
+    chosen, folder = recipes.recipe(recipe, backbone=backbone, steps=steps, image_size=image_size), Path(out)
     if not 0 <= seed < 2**32:
         raise TideError(f"--seed must be from 0 to {2**32 - 1}.")
     workspace.check_free(folder, overwrite)
     annotations = open_set(annotations)
-    images = read_source(annotations, _source_names(annotations, source), data, chosen)
+    images = read_source(annotations, _source_names(annotations, source), data, chosen, seed)
     place = choose_device(device)
     accelerator = new_accelerator(place, tracker, folder / "logs")
     if accelerator.num_processes > 1:

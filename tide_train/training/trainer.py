@@ -57,8 +57,11 @@ class Trainer:
         self.done = 0
         self.history: list[dict[str, float]] = []
         self._recent: dict[str, list[float]] = defaultdict(list)
-        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        self._adam = torch.optim.AdamW(trained, weight_decay=self.schedule.weight_decay, fused=True)
+        self._mean: dict[str, Tensor] = {}
+        body = [parameter for parameter in network.backbone.parameters() if parameter.requires_grad]
+        heads = [parameter for name, parameter in network.named_parameters() if not name.startswith("backbone.")]
+        groups = [{"params": body, "rate": 1}, {"params": heads, "rate": self.schedule.head_rate}]
+        self._adam = torch.optim.AdamW(groups, weight_decay=self.schedule.weight_decay, fused=True)
         if checkpoint.exists():
             self._restore()
         self._objective, self._optimizer = accelerator.prepare(Objective(network, recipe.losses), self._adam)
@@ -77,12 +80,14 @@ class Trainer:
                     self._save()
                     saved = time.monotonic()
                 advance(self.accelerator.is_main_process)
+        self.network.load_state_dict(self._mean, strict=False)
         self.network.eval()
 
     def step(self, batch: Batch) -> dict[str, float]:
         """One update. Returns each loss, as a mean over the processes."""
         warmth = min(1, (self.done + 1) / max(self.schedule.warmup_steps, 1))
-        self._adam.param_groups[0]["lr"] = self.schedule.learning_rate * warmth
+        for group in self._adam.param_groups:
+            group["lr"] = self.schedule.learning_rate * group["rate"] * warmth
         terms = self._objective(batch)
         self.accelerator.backward(terms["total"])
         values = self.accelerator.reduce(torch.stack(list(terms.values())).detach(), "mean").tolist()
@@ -91,7 +96,17 @@ class Trainer:
         self._optimizer.step()
         self._optimizer.zero_grad()
         self.done += 1
+        self._average()
         return dict(zip(terms, values, strict=True))
+
+    def _average(self) -> None:
+        count = self.done - self.schedule.steps + round(self.schedule.averaged * self.schedule.steps)
+        if count == 1:
+            self._mean = {name: each.clone() for name, each in self._changing().items() if each.is_floating_point()}
+        elif count > 1:
+            current = self._changing()
+            for name, mean in self._mean.items():
+                mean.lerp_(current[name], 1 / count)
 
     def _diverged(self) -> TideError:
         kept = f"The last good checkpoint is {self.checkpoint}." if self.checkpoint.exists() else "Nothing was saved."
@@ -117,6 +132,7 @@ class Trainer:
         if not self.accelerator.is_main_process:
             return
         tensors = {f"network/{name}": tensor for name, tensor in self._changing().items()}
+        tensors |= {f"mean/{name}": tensor for name, tensor in self._mean.items()}
         for index, moments in self._adam.state_dict()["state"].items():
             tensors |= {f"{index}/{name}": tensor for name, tensor in moments.items()}
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
@@ -136,7 +152,8 @@ class Trainer:
         except SafetensorError as error:
             raise TideError(f"{self.checkpoint} is damaged ({error}). Delete it to repeat its steps.") from error
         self.network.load_state_dict(self.network.state_dict() | groups.pop("network"))
-        parameters, moments = self._adam.param_groups[0]["params"], {}
+        self._mean = {name: mean.to(self.network.filled.device) for name, mean in groups.pop("mean", {}).items()}
+        parameters, moments = [each for group in self._adam.param_groups for each in group["params"]], {}
         for index, saved in groups.items():
             # Fused Adam takes a moment to lie in memory as its parameter does, which safetensors does not keep.
             like = parameters[int(index)]
