@@ -73,7 +73,7 @@ class Recheck(_Config):
     """The safe correction's further looks at a doubted image, each with a weight beside the first look's 1."""
 
     doubt: Share = 0.6
-    """The calibrated confidence below which an image is doubted."""
+    """An image is doubted if its class has less than this share of its own and its best rival's confidence."""
     mirrored: NonNegativeFloat = 0
     closer: NonNegativeFloat = 0
     """Mirrored, and at 11/8 of the size."""

@@ -10,7 +10,7 @@ from tide_train import from_pretrained, sign
 from tide_train.data.encoder import as_batch
 from tide_train.data.views import square
 from tide_train.inference.masking import correct_by_masking, look_at
-from tide_train.inference.reranking import Rechecked, probabilities, rerank, verification
+from tide_train.inference.reranking import Rechecked, probabilities, rerank, verification, weigh
 from tide_train.model.signatures import Signatures
 from tide_train.recipes import Masking, Recheck
 from tide_train.training.calibration import fit_weights, harms
@@ -99,7 +99,13 @@ def test_only_doubted_images_are_looked_at_again_and_the_looks_are_weighed(tuned
     network, signatures = model.network, model.signatures
     pictures = [sample.draw("sketch", label, n)[0] for label in sample.CONCEPTS for n in range(3)]
     plain = model.classify(pictures, "none")
-    doubt = sorted(verdict.confidence for verdict in plain)[6]
+    features = network.backbone(as_batch([square(picture.convert("RGB"), 96) for picture in pictures]))
+    first, _, chances, _ = weigh(network, signatures, signatures.evidence(network, features))
+    shares = [
+        own[label] / (own[label] + own[torch.arange(4) != label].max())
+        for own, label in zip(chances, first, strict=True)
+    ]
+    doubt = float(sum(sorted(shares)[5:7]) / 2)
     signatures.recheck = Recheck(doubt=doubt, mirrored=1, closer=0.5, upside_down=0.6)
     signatures.corrects.fill_(True)
     passes = []
@@ -111,8 +117,8 @@ def test_only_doubted_images_are_looked_at_again_and_the_looks_are_weighed(tuned
         pixels = as_batch([square(picture.convert("RGB"), size)]).flip(flips)
         return signatures.evidence(network, network.backbone(pixels)).distances[0]
 
-    for picture, before, after in zip(pictures, plain, verdicts, strict=True):
-        assert after.flagged == (before.confidence < doubt) and after.first.labels == before.final.labels
+    for picture, share, before, after in zip(pictures, shares, plain, verdicts, strict=True):
+        assert after.flagged == (share < doubt) and after.first.labels == before.final.labels
         expected = look(picture, 96)
         if after.flagged:
             expected = (

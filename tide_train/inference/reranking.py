@@ -50,8 +50,8 @@ def weigh(network: Network, signatures: Signatures, evidence: Evidence) -> Reche
     first = evidence.scores.argmax(1)
     verified = verification(first, evidence.distances, network.filled)
     chances = probabilities(evidence.scores, verified, signatures.calibration)
-    flagged = chances.gather(1, first[:, None])[:, 0] < signatures.recheck.doubt
-    return Rechecked(first, flagged, chances, evidence.distances)
+    own, rival = chances.gather(1, first[:, None])[:, 0], chances.scatter(1, first[:, None], 0).amax(1)
+    return Rechecked(first, own < signatures.recheck.doubt * (own + rival), chances, evidence.distances)
 
 
 def recheck(

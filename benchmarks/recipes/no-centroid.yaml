@@ -1,0 +1,3 @@
+extends: frozen
+name: no-centroid
+decision: {centroid: 0}

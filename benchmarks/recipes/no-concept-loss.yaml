@@ -1,0 +1,3 @@
+extends: frozen
+name: no-concept-loss
+losses: {concept: 0}

@@ -1,0 +1,3 @@
+extends: frozen
+name: no-label-loss
+losses: {label: 0}

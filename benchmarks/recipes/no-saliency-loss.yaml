@@ -1,0 +1,3 @@
+extends: frozen
+name: no-saliency-loss
+losses: {saliency: 0}

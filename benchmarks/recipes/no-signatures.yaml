@@ -1,0 +1,3 @@
+extends: frozen
+name: no-signatures
+decision: {concepts: 0}
