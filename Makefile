@@ -16,7 +16,7 @@ BIN := .venv/bin
 WITH_DATA = $${DATA:+--data "$$DATA"}
 NAME = $$OUT/$$(basename "$$DATASET")
 
-.PHONY: demo release test lint schemas
+.PHONY: demo table release test lint schemas
 
 demo: .venv/.all
 	$(BIN)/tide-annotate build "$$DATASET" $(WITH_DATA) --out "$(NAME)"
@@ -24,6 +24,12 @@ demo: .venv/.all
 	$(BIN)/tide-annotate show "$(NAME)"
 	$(BIN)/tide-train fit "$(NAME)" $${SOURCE:+--source "$$SOURCE"} --out "$(NAME)-run" --overwrite
 	$(BIN)/tide-train evaluate "$(NAME)-run"
+
+# One of the paper's four tables, on its full schedule. The recipes were designed on a fifth of PACS, which is left out.
+table: .venv/.all
+	$(BIN)/tide-annotate build "$$DATASET" $(WITH_DATA) --out "$(NAME)"
+	$(BIN)/tide-train benchmark "$(NAME)" --recipe erm --recipe paper --correction paper --correction safe \
+		--part $$(test "$$DATASET" = pacs && echo report || echo all) --out "$(NAME)-table"
 
 ifneq ($(filter release,$(MAKECMDGOALS)),)
 ifeq ($(and $(filter command,$(origin DATASET)),$(REPO),$(VERSION)),)

@@ -25,6 +25,7 @@ from tide_train.data.parts import choose_part
 from tide_train.data.source import read_source
 from tide_train.data.views import PLAIN
 from tide_train.devices import choose_device
+from tide_train.evaluation.measure import auroc as area_under_roc
 from tide_train.model.backbones import new_backbone
 
 INPUTS = {"token": [0], "mean patch": [1], "both": [0, 1]}
@@ -54,7 +55,9 @@ def main(annotations: str, backbone: str = "dinov2-base", data: Path | None = No
             hits = model.predict(x) == labels
             scores = {"source": hits[held_out].mean(), "design": fmean(hits[each].mean() for each in design.values())}
             accuracy = {target: hits[each].mean() for target, each in report.items()}
-            tried.append((scores, {"input": inputs, "C": inverse, "targets": accuracy}))
+            softmax = model.predict_proba(x).max(1)
+            auroc = {target: area_under_roc(softmax[each], hits[each]) for target, each in report.items()}
+            tried.append((scores, {"input": inputs, "C": inverse, "targets": accuracy, "auroc": auroc}))
         for tuned_on in ("source", "design"):
             best = max(tried, key=lambda each: each[0][tuned_on])[1]
             print(json.dumps({"backbone": backbone, "source": name, "tuned_on": tuned_on, **best}), flush=True)

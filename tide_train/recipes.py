@@ -105,7 +105,9 @@ class Recipe(_Config):
     """Each image is also seen in one of these, which is its positive in equation 5. A repeated one is likelier."""
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     images_per_class: Annotated[int, Field(ge=1)] | None = None
-    """Train on at most this many images of a class in each source. The seed picks them."""
+    """Train on at most this many images of a class in each source."""
+    resampled: bool = False
+    """Let the seed pick those images. Otherwise every seed has the same."""
     share_concepts: bool = True
     """Whether classes' concepts of one name are one concept."""
     losses: Losses = Losses()
@@ -157,6 +159,7 @@ _FROZEN = Recipe().edited(
     share_concepts=False,
     losses={"contrast": 0},
     images_per_class=100,
+    resampled=True,
     schedule={"steps": 200, "epochs": 3, "learning_rate": 1e-3, "warmup_steps": 20},
     selection={"steps": 50, "threshold": 0},
     decision={"temperature": 0.09, "verifies": True},

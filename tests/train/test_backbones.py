@@ -1,8 +1,11 @@
+import copy
+
 import pytest
 import torch
 
 from tide_schema import TideError
 from tide_train.model.backbones import Backbone, new_backbone
+from tide_train.model.winograd import speed_up
 
 
 @torch.no_grad()
@@ -45,3 +48,27 @@ def test_a_run_cannot_name_a_path_as_its_architecture(tmp_path):
     info = new_backbone("test_resnet", 64, pretrained=False).info
     with pytest.raises(TideError, match="no backbone"):
         Backbone(info.model_copy(update={"architecture": f"local-dir:{tmp_path}"}), 64)
+
+
+@pytest.mark.parametrize("shape", [(3, 40, 40), (13, 7, 7), (5, 14, 9), (1, 3, 3)])
+def test_winograd_gives_the_values_and_gradients_of_a_plain_convolution(shape):
+    torch.manual_seed(0)
+    plain = torch.nn.Conv2d(64, 72, 3, padding=1, bias=False)
+    fast = copy.deepcopy(plain)
+    speed_up(fast)
+    pixels = torch.randn(shape[0], 64, *shape[1:], requires_grad=True)
+    slopes = torch.randn(shape[0], 72, *shape[1:])
+    results = [
+        (each(pixels), *torch.autograd.grad(each(pixels), (pixels, each.weight), slopes)) for each in (fast, plain)
+    ]
+    for ours, theirs in zip(*results, strict=True):
+        assert (ours - theirs).abs().max() < 1e-4 * theirs.abs().max()
+    assert torch.equal(results[0][0], results[1][0]) == (shape == (1, 3, 3)), "only a tiny input goes the plain way"
+    torch.testing.assert_close(fast.double()(pixels.double()), plain.double()(pixels.double()))
+
+
+def test_winograd_leaves_other_convolutions_alone():
+    others = [{"stride": 2}, {"groups": 2}, {"dilation": 2}, {"padding_mode": "reflect"}, {"bias": True}]
+    layers = torch.nn.ModuleList(torch.nn.Conv2d(64, 64, 3, **{"padding": 1, "bias": False} | each) for each in others)
+    speed_up(layers)
+    assert {type(layer) for layer in layers} == {torch.nn.Conv2d}

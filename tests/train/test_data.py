@@ -12,7 +12,7 @@ from tide_train.data.batches import Batches
 from tide_train.data.encoder import Encoder
 from tide_train.data.parts import choose_part
 from tide_train.data.source import read_source
-from tide_train.data.views import PLAIN, UNSEEN, restyle, square
+from tide_train.data.views import PLAIN, UNSEEN, pool_maps, restyle, square
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +95,35 @@ def test_the_cache_stays_within_its_bound(source, tmp_path, monkeypatch):
     encoder = Encoder(tiny_network(FROZEN).backbone, 96, cached=True)
     assert len(encoder.encode([(example.file, PLAIN) for example in source.train]).patches) == len(source.train)
     assert 5000 < sum(path.stat().st_size for path in (tmp_path / "features").iterdir()) <= 10_000
+
+
+def test_balanced_batches_draw_a_rare_class_as_often_as_a_common_one(source):
+    examples = [each for each in source.train if each.label == 0] * 9 + [
+        each for each in source.train if each.label == 1
+    ]
+    shares = {}
+    for balanced in (True, False):
+        settings = TUNED.edited(image_size=32, schedule={"balanced": balanced, "batch_size": 140})
+        network = tiny_network(settings, source.concepts)
+        shares[balanced] = (
+            Batches(examples, network, Encoder(network.backbone, 32, False), settings, 0)[0].labels.float().mean()
+        )
+    assert shares == {True: pytest.approx(0.5, abs=0.1), False: pytest.approx(0.1)}
+
+
+def test_the_seed_picks_the_training_images_but_not_the_held_out_ones(sample_set):
+    sources = [
+        read_source(open_set(sample_set), ["shaded"], None, FROZEN.edited(images_per_class=3), seed)
+        for seed in (0, 1, 2)
+    ]
+    train, held_out = (
+        [{each.file.key for each in getattr(s, part)} for s in sources] for part in ("train", "held_out")
+    )
+    assert [len(keys) for keys in train] == [12] * 3 and not train[0] & train[1]
+    assert held_out[0] == held_out[1] == held_out[2] and not held_out[0] & set.union(*train)
+
+
+def test_both_ways_of_pooling_maps_agree():
+    masks = np.random.default_rng(0).random((3, 224, 224)) < 0.3
+    np.testing.assert_allclose(pool_maps(masks, 16), pool_maps(masks, 16, (0, 0, 1, 1 - 1e-9)), atol=1e-5)
+    assert pool_maps(masks[:0], 16).shape == (0, 16, 16)

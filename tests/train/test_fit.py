@@ -16,6 +16,7 @@ from tests.train.tiny import FROZEN, TUNED, differing, tensors
 from tide_schema import TideError, open_set
 from tide_schema.pictures import identify
 from tide_train import evaluate, fit, open_run, sign
+from tide_train.model.backbones import new_backbone
 from tide_train.training import trainer
 from tide_train.training.objective import Objective
 
@@ -72,7 +73,7 @@ def kill(_):
 
 
 @BOTH
-@pytest.mark.parametrize("call", [2, 7], ids=["selecting", "training"])
+@pytest.mark.parametrize("call", [2, 7, 10], ids=["selecting", "training", "averaging"])
 def test_a_killed_run_resumes_to_the_same_result(settings, reference, call, sample_set, tmp_path, monkeypatch, request):
     reference = request.getfixturevalue(reference)
     calls = fail_at(monkeypatch, call, kill)
@@ -86,6 +87,29 @@ def test_a_killed_run_resumes_to_the_same_result(settings, reference, call, samp
     assert len(calls) == 3 + 8 + 1, "only the killed step is taken twice"
     assert differing(tmp_path, reference) == []
     assert run.history == open_run(reference).history
+
+
+def test_the_weights_are_the_mean_over_the_last_steps(sample_set, tmp_path, monkeypatch):
+    step, seen = trainer.Trainer.step, []
+
+    def watched(self, batch):
+        losses = step(self, batch)
+        seen.append(self.network.class_head.weight.detach().clone())
+        return losses
+
+    monkeypatch.setattr(trainer.Trainer, "step", watched)
+    weights = tensors(fit(sample_set, out=tmp_path, recipe=TUNED).folder)["class_head.weight"]
+    torch.testing.assert_close(weights, torch.stack(seen[-4:]).mean(0))
+    assert not torch.allclose(weights, seen[-1])
+
+
+@pytest.mark.parametrize("fixed", [True, False])
+def test_fixed_statistics_stay_as_pretrained_while_the_weights_train(fixed, sample_set, tmp_path):
+    settings = TUNED.edited(backbone="resnet18", pretrained=True, fixed_statistics=fixed, selection={"steps": 0})
+    run = fit(sample_set, out=tmp_path, recipe=settings, steps=1, image_size=32)
+    before, after = new_backbone("resnet18", 32, True).body.bn1, tensors(run.folder)
+    assert torch.equal(after["backbone.body.bn1.running_mean"], before.running_mean) == fixed
+    assert not torch.equal(after["backbone.body.bn1.weight"], before.weight)
 
 
 def test_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(sample_set, tuned_run, tmp_path, monkeypatch):

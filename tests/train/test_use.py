@@ -181,6 +181,24 @@ def test_benchmark_skips_finished_runs_and_owns_up_to_borrowed_maps(tmp_path, mo
     assert len((tmp_path / "table/results.jsonl").read_text().splitlines()) == 3
 
 
+def test_benchmark_measures_each_correction_once_and_again_for_a_new_model(sample_set, tmp_path):
+    def lines(**options):
+        options = {"correction": ["paper", "safe"], "source": "sketch", "limit": 4, "report": False} | options
+        table = benchmark(sample_set, out=tmp_path, recipe=FROZEN, **options)
+        assert [row[0].partition(")")[2] for row in table.rows()[1:]] == [
+            "",
+            " + paper correction",
+            " + safe correction",
+        ]
+        assert all("cores" in record.hardware for record in table.records)
+        return len((tmp_path / "results.jsonl").read_text().splitlines())
+
+    assert [lines(device="cpu"), lines(), lines(steps=2, overwrite=True, device="cpu")] == [2, 2, 4]
+    (tmp_path / "results.jsonl").write_text("{")
+    with pytest.raises(TideError, match="jsonl is damaged"):
+        lines()
+
+
 def test_auroc_agrees_with_scikit_learn():
     from sklearn.metrics import roc_auc_score
 

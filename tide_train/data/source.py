@@ -92,7 +92,7 @@ def read_source(
         kept = _for_training([record for record, _ in group], annotations, recipe.held_out)
         usable = [entry for entry in group if entry[0].sha256 in kept]
         count = min(len(usable), recipe.images_per_class or len(usable))
-        train += [usable[(seed * count + place) % len(usable)] for place in range(count)]
+        train += [usable[(recipe.resampled * seed * count + place) % len(usable)] for place in range(count)]
         held_out += [entry for entry in group if entry[0].sha256 not in kept]
     if not train:
         raise TideError(

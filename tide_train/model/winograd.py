@@ -51,6 +51,7 @@ class _Convolve(torch.autograd.Function):
         return result
 
     @staticmethod
+    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor, Tensor]:
         grid, kernel = ctx.saved_tensors
         by_kernel, by_grid = torch.zeros_like(kernel), torch.empty_like(grid)
@@ -58,7 +59,7 @@ class _Convolve(torch.autograd.Function):
             padded, by_point = F.pad(some, (0, 0, 1, 1, 1, 1)), _points(_OUTPUT.T, _tiles(slope, 4))
             place = _tiles(padded, 6)
             by_kernel.baddbmm_(by_point.mT, _points(_INPUT, place))
-            by_tile = _points(_INPUT.T, (by_point @ kernel)).view(place.shape)
+            by_tile = _points(_INPUT.T, by_point @ kernel).view(place.shape)
             padded.zero_()
             # Tiles overlap, but these quarters of them do not.
             for rows in (slice(4), slice(4, 6)):
@@ -71,7 +72,8 @@ class _Convolve(torch.autograd.Function):
 class _Conv(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         batch, _, height, width = input.shape
-        if input.device.type != "cpu" or batch * height * width < _FEWEST_PIXELS:
+        special = torch.is_autocast_enabled("cpu") or torch.jit.is_tracing() or torch.compiler.is_compiling()
+        if special or not input.is_cpu or input.dtype != torch.float32 or batch * height * width < _FEWEST_PIXELS:
             return super().forward(input)
         grid = input.permute(0, 2, 3, 1)
         if height % 4 or width % 4:
