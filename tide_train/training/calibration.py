@@ -56,9 +56,9 @@ def fit_weights(scores: Tensor, verified: Tensor, labels: Tensor) -> Tensor:
 
 
 def harms(before: Tensor, after: Tensor, labels: Tensor) -> bool:
-    """A sign test: whether a correction breaks more images than it fixes, by more than one standard error."""
+    """A sign test: whether a correction breaks more images than it fixes, by more than two standard errors."""
     fixed, broken = (
         int(((before != labels) & (after == labels)).sum()),
         int(((before == labels) & (after != labels)).sum()),
     )
-    return broken - fixed > math.sqrt(fixed + broken)
+    return broken - fixed > 2 * math.sqrt(fixed + broken)
