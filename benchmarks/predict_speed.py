@@ -25,22 +25,25 @@ from tide_train import from_pretrained, predict
 @torch.no_grad()
 def main(run: Path, folder: Path, images: int = 48, rounds: int = 3) -> None:
     model = from_pretrained(run, device="cpu")
-    files = [path for paths in walk(folder).values() for path in paths][:images]
+    found = sorted(path for paths in walk(folder).values() for path in paths)
+    files = found[:: max(1, len(found) // images)][:images]
     size, backbone = model.info.recipe.image_size, model.info.backbone
     bare = AutoModel.from_pretrained(backbone.repo, revision=backbone.revision).eval()
     batches = torch.randn(len(files), 3, size, size).split(model.encoder(cached=False).batch_size)
-    sides = {"bare": lambda: [bare(batch) for batch in batches], "predict": lambda: predict(model, files)}
-    seconds = {name: [] for name in sides}
+    sides = {"bare": lambda: [len(bare(batch)) for batch in batches], "predict": lambda: predict(model, files)}
+    seconds, outputs = {name: [] for name in sides}, {}
     for _ in range(rounds):
         for name, work in sides.items():
             start = time.perf_counter()
-            work()
+            outputs[name] = work()
             seconds[name].append(time.perf_counter() - start)
     speeds = {name: len(files) / median(times) for name, times in seconds.items()}
     result = {
         "backbone": backbone.architecture,
         "threads": torch.get_num_threads(),
         "images": len(files),
+        "folder": folder.name,
+        "flagged": round(sum(each.flagged for each in outputs["predict"]) / len(files), 3),
         "images_per_second": {name: round(speed, 1) for name, speed in speeds.items()},
         "predict_over_bare": round(speeds["predict"] / speeds["bare"], 3),
     }

@@ -2,7 +2,8 @@
 
     python benchmarks/step_cost.py SET --source photo [--data DIR] [--rounds 5]
 
-Steps of `erm-aug` and `paper` alternate in one process, so both meet the same conditions. Prints a line of JSON.
+Steps of `erm-aug`, `paper`, and `paper` with torch's own convolutions alternate in one process, so all meet the same
+conditions. Prints a line of JSON.
 """
 
 import os
@@ -33,9 +34,12 @@ def main(annotations: str, source: str = "photo", data: Path | None = None, roun
     device, opened, sides = choose_device(None), open_set(annotations), {}
     images = read_source(opened, [source], data, recipe("paper"))
     with tempfile.TemporaryDirectory() as empty:
-        for name in ("erm-aug", "paper"):
-            settings = recipe(name)
+        for name in ("erm-aug", "paper", "paper in torch"):
+            settings = recipe(name.split()[0])
             backbone = new_backbone(settings.backbone, settings.image_size, pretrained=True)
+            for layer in backbone.modules():
+                if name == "paper in torch" and isinstance(layer, torch.nn.Conv2d):
+                    layer.__class__ = torch.nn.Conv2d
             concepts = images.concepts if settings.uses_concepts else [[] for _ in images.classes]
             network = Network(backbone, concepts, settings).to(device).train()
             batches = Batches(images.train, network, Encoder(backbone, settings.image_size, False), settings, seed=0)
@@ -61,6 +65,7 @@ def main(annotations: str, source: str = "photo", data: Path | None = None, roun
         "rounds": rounds,
         "step_seconds": {name: round(value, 3) for name, value in seconds.items()},
         "paper_over_erm_aug": round(seconds["paper"] / seconds["erm-aug"], 3),
+        "torch_over_paper": round(seconds["paper in torch"] / seconds["paper"], 3),
         "loading_share": round(median(loading["paper"]) / seconds["paper"], 3),
     }
     print(json.dumps(result))

@@ -1,51 +1,22 @@
 """From image files to a backbone's features."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
-from typing import Protocol
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from tide_schema.console import progress
 from tide_schema.errors import TideError, listed
+from tide_schema.listing import ImageFile
 from tide_schema.pictures import UnreadableImage
 from tide_schema.threads import map_ahead
 from tide_train.data.cache import FeatureCache
 from tide_train.data.views import render
 from tide_train.model.backbones import Backbone, Features
 
-
-class Picture(Protocol):
-    """What an encoder needs of an image. An `ImageFile` is one."""
-
-    @property
-    def key(self) -> str: ...
-
-    def load(self, size: int, /) -> Image.Image: ...
-
-    def sha256(self) -> str: ...
-
-
-@dataclass(frozen=True, eq=False)
-class InMemory:
-    """A picture that is already decoded."""
-
-    picture: Image.Image
-    key: str = "picture"
-
-    def load(self, size: int) -> Image.Image:
-        return self.picture.convert("RGB")
-
-    def sha256(self) -> str:
-        return hashlib.sha256(f"{self.picture.size}".encode() + self.load(0).tobytes()).hexdigest()
-
-
-Shot = tuple[Picture, str]
+Shot = tuple[ImageFile, str]
 """An image and the name of a view."""
 
 
@@ -62,7 +33,7 @@ class Encoder:
         self.cache = FeatureCache(backbone, image_size) if cached else None
         # A transformer's small batches stay in a CPU's cache.
         self.batch_size = 8 if self.device.type == "cpu" and backbone.token_channels else 64
-        self._hashes: dict[Picture, str] = {}
+        self._hashes: dict[ImageFile, str] = {}
 
     @property
     def device(self) -> torch.device:
@@ -106,7 +77,7 @@ class Encoder:
         """One batch of pictures, (batch, 3, height, width) uint8."""
         return as_batch([self._pixels(*shot) for shot in shots])
 
-    def _pixels(self, file: Picture, view: str) -> np.ndarray:
+    def _pixels(self, file: ImageFile, view: str) -> np.ndarray:
         return render(file.load, view, self.image_size)
 
     def _name(self, shot: Shot) -> str:

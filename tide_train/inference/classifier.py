@@ -1,5 +1,6 @@
 """A trained run, loaded and ready to classify."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from tide_schema.errors import TideError
-from tide_train.data.encoder import Encoder, InMemory, Shot
+from tide_schema.listing import ImageFile
+from tide_train.data.encoder import Encoder, Shot
 from tide_train.data.views import PLAIN
 from tide_train.devices import choose_device
 from tide_train.evaluation.results import Correction
@@ -73,7 +75,7 @@ class Classifier(nn.Module):
         """The verdicts on one batch of upright RGB pictures of any size."""
         if not pictures:
             return []
-        shots, encoder = [(InMemory(picture), PLAIN) for picture in pictures], self.encoder(cached=False)
+        shots, encoder = [(_as_file(picture), PLAIN) for picture in pictures], self.encoder(cached=False)
         return self.judge(encoder, shots, encoder.encode(shots), check_correction(correction))
 
     @torch.no_grad()
@@ -83,13 +85,13 @@ class Classifier(nn.Module):
         """The verdicts on a batch of shots, given their features. A correction may look at some of them again."""
         network, signatures = self.network, self.signatures
         evidence = signatures.evidence(network, features)
-        corrects = correction == "safe" and signatures.corrects
-        weighed = (
-            recheck(network, signatures, encoder, shots, evidence) if corrects else weigh(network, signatures, evidence)
-        )
+        if correction == "safe" and signatures.corrects:
+            weighed = recheck(network, signatures, encoder, shots, evidence)
+        else:
+            weighed = weigh(network, signatures, evidence)
         distances = signatures.distances(network, features) if correction == "paper" else weighed.distances
         first = look_at(network, features, evidence.scores.argmax(1), distances)
-        final = look_at(network, features, weighed.labels, distances) if corrects else first
+        final = look_at(network, features, weighed.labels, distances) if weighed.flagged.any() else first
         outcome = Masked(weighed.flagged & (correction == "safe"), [[] for _ in shots], [None for _ in shots])
         if correction == "paper":
 
@@ -105,6 +107,12 @@ class Classifier(nn.Module):
             Verdict(first.take(row), finals[row], outcome.rounds[row], doubted, confidence[row], softmax[row])
             for row, doubted in enumerate(outcome.flagged.tolist())
         ]
+
+
+def _as_file(picture: Image.Image) -> ImageFile:
+    content = io.BytesIO()
+    picture.convert("RGB").save(content, "PPM")
+    return ImageFile("picture", "", "", None, content.getvalue)
 
 
 def from_pretrained(ref: str | Path | Run, *, device: str | None = None) -> Classifier:
