@@ -74,6 +74,8 @@ class Recheck(_Config):
 
     doubt: Share = 0.6
     """An image is doubted if its class has less than this share of its own and its best rival's confidence."""
+    odds: Annotated[float, Field(ge=1)] = 1
+    """A new class must be more than this many times as likely as the first."""
     mirrored: NonNegativeFloat = 0
     closer: NonNegativeFloat = 0
     """Mirrored, and at 11/8 of the size."""
@@ -148,7 +150,7 @@ _PAPER = Recipe(
     views=("canny", "canny", "ink", "ink", "quantise", "blur"),
     schedule=Schedule(head_rate=20, averaged=0.5, balanced=True),
     decision=Decision(concepts=0, centroid=0, head=1, temperature=0.1, shrinkage=1, verifies=True),
-    recheck=Recheck(doubt=0.95, mirrored=1, upside_down=0.6),
+    recheck=Recheck(doubt=0.95, odds=1.5, mirrored=1, upside_down=0.6),
 )
 _PLAIN = {"losses": {"concept": 0, "saliency": 0, "contrast": 0}, "decision": None, "recheck": Recheck()}
 _FROZEN = Recipe().edited(

@@ -90,6 +90,8 @@ def test_safe_correction_accepts_only_a_top_class_that_verifies_better():
         old, new = first[row], labels[row]
         assert chances[row, new] > chances[row, old] and new in chances[row].topk(5).indices and 8 not in (old, new)
         assert distances[row, new][filled[new]].mean() < distances[row, old][filled[old]].mean()
+    careful = (rerank(first, chances, verified, odds=3) != first).nonzero()[:, 0].tolist()
+    assert careful == [row for row in changed if chances[row, labels[row]] > 3 * chances[row, first[row]]] != changed
     assert torch.equal(rerank(first, probabilities(scores, verified, torch.tensor([1.0, 0.0])), verified), first)
 
 

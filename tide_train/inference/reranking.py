@@ -29,10 +29,11 @@ def probabilities(scores: Tensor, verified: Tensor, calibration: Tensor) -> Tens
     return (calibration[0] * scores + calibration[1] * verified).softmax(1)
 
 
-def rerank(first: Tensor, chances: Tensor, verified: Tensor) -> Tensor:
-    """(batch,) long: the likeliest of the `first` class and those among the likeliest few that verify better."""
+def rerank(first: Tensor, chances: Tensor, verified: Tensor, odds: float = 1) -> Tensor:
+    """(batch,) long: the likeliest of the few likeliest classes that verify better and beat the odds, else `first`."""
     best = chances.topk(min(CANDIDATES, chances.shape[1]))[1]
     rivals = torch.zeros_like(chances, dtype=torch.bool).scatter(1, best, True) & (verified > 0)
+    rivals &= chances > odds * chances.gather(1, first[:, None])
     return chances.where(rivals.scatter(1, first[:, None], True), -1).argmax(1)
 
 
@@ -74,7 +75,7 @@ def recheck(
     verified = verification(first, distances, network.filled)
     chances = probabilities(scores, verified, signatures.calibration)
     return Rechecked(
-        before.labels.index_copy(0, rows, rerank(first, chances, verified)),
+        before.labels.index_copy(0, rows, rerank(first, chances, verified, settings.odds)),
         before.flagged,
         before.chances.index_copy(0, rows, chances),
         before.distances.index_copy(0, rows, distances),
