@@ -16,7 +16,7 @@ from tide_schema.errors import TideError
 from tide_train.model.backbones import Features
 
 _BOUND = "TIDE_FEATURE_CACHE_GB"
-_REVISION = b"1"  # Raise it whenever a view or the resizing changes.
+_REVISION = b"2"  # Raise it whenever a view or the resizing changes.
 
 
 class FeatureCache:
