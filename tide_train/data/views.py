@@ -11,6 +11,8 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
+from tide_train.model.dinov2 import PATCH
+
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, as shares of the picture."""
 
@@ -21,7 +23,6 @@ UNSEEN = ("pencil", "two-tone", "negative", "pixelate")
 MIRRORED, CLOSER, UPSIDE_DOWN = "mirrored", "closer", "upside-down"
 """Further looks at a doubted picture. Unlike the other views, they move its parts."""
 _EDGE_SIDE = 224
-_CLOSER_STEP = 14  # DINOv2's patch.
 
 
 def square(picture: Image.Image, size: int, box: Box = WHOLE) -> np.ndarray:
@@ -51,7 +52,7 @@ def render(load: Callable[[int], Image.Image], view: str, size: int) -> np.ndarr
     """A square of `size`, or larger for a closer look, in a view. `load` gives the picture at a size or more."""
     steps = view.split("+")
     if CLOSER in steps:
-        size = _CLOSER_STEP * round(11 / 8 * size / _CLOSER_STEP)
+        size = PATCH * round(11 / 8 * size / PATCH)
     return reduce(restyle, steps, square(load(size), size))
 
 

@@ -108,4 +108,5 @@ def _finished(place: Path, wanted: tuple[Recipe, int, list[str], str], overwrite
 
 
 def _add(path: Path, record: Record) -> None:
-    write_file(path, (path.read_bytes() if path.exists() else b"") + record.model_dump_json().encode() + b"\n")
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    write_file(path, b"\n".join([*lines, record.model_dump_json().encode(), b""]))

@@ -91,7 +91,7 @@ class Classifier(nn.Module):
             weighed = weigh(network, signatures, evidence)
         distances = signatures.distances(network, features) if correction == "paper" else weighed.distances
         first = look_at(network, features, evidence.scores.argmax(1), distances)
-        final = look_at(network, features, weighed.labels, distances) if weighed.flagged.any() else first
+        final = first if weighed.labels.equal(first.labels) else look_at(network, features, weighed.labels, distances)
         outcome = Masked(weighed.flagged & (correction == "safe"), [[] for _ in shots], [None for _ in shots])
         if correction == "paper":
 
