@@ -24,13 +24,13 @@ from scipy import ndimage
 
 from benchmarks.quality import SQUARE, Marks, Outcome, Trial, figures, read_marks
 from tide_annotate import build
-from tide_annotate.exemplars.attention import binarise
-from tide_annotate.exemplars.generate import vouched_for
-from tide_annotate.transfer.interface import Guide
+from tide_annotate.diffusion.attention import binarise
+from tide_annotate.diffusion.generate import vouched_for
+from tide_annotate.transfer.interface import Support
 from tide_annotate.transfer.presets import choose
 from tide_schema import open_set
-from tide_schema.console import progress
-from tide_schema.records import Mark
+from tide_schema.format.records import Mark
+from tide_schema.runtime.console import progress
 
 GRID, BLUR, BLEED, FLOOR, NOISE = 16, 1.0, 0.3, 0.1, 0.1
 """The blur's deviation is in cells. The last three are shares of a map's peak."""
@@ -55,7 +55,7 @@ class DegradedTrial(Trial):
             random = np.random.default_rng([seed, *self._label.encode()])
             marks: Marks = {path: like_attention(own, random) for path, own in clean.items()}
             yield f"degraded, seed {seed}", self._match(marks, self._whole, self._whole)
-            guides = [Guide(self._exemplar_views[path][0], own) for path, own in marks.items()]
+            guides = [Support(self._exemplar_views[path][0], own) for path, own in marks.items()]
             checked = dict(zip(marks, vouched_for(self._concepts, guides).kept, strict=True))
             outcomes = self._match(checked, self._whole, self._whole) if any(checked.values()) else None
             yield f"degraded and checked as drawn exemplars are, seed {seed}", outcomes or self._nothing()

@@ -24,8 +24,8 @@ import typer
 from transformers import AutoModel
 
 from tide_annotate.transfer.dinov2 import MODEL, REVISION
-from tide_schema.pictures import load_picture
-from tide_schema.sources import list_images
+from tide_schema.images.pictures import load_picture
+from tide_schema.images.sources import list_images
 
 _BUILD = """
 import sys, tide_annotate

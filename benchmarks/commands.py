@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from tide_schema import SetWriter, open_set
-from tide_schema.join import find_images
+from tide_schema.images.join import find_images
 
 
 def shifted(annotations, folder):

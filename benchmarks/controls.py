@@ -17,9 +17,9 @@ import typer
 from sklearn.cluster import KMeans
 
 from tide_schema import SetWriter, open_set
-from tide_schema.join import find_images
-from tide_schema.metadata import Provenance, Stage
-from tide_schema.records import MAP_SIZE, Annotation
+from tide_schema.format.metadata import Provenance, Stage
+from tide_schema.format.records import MAP_SIZE, Annotation
+from tide_schema.images.join import find_images
 from tide_train import recipe
 from tide_train.data.encoder import Encoder
 from tide_train.data.views import PLAIN

@@ -16,12 +16,12 @@ import numpy as np
 import torch
 
 from tests.annotate.generating.pipelines import full_size_pipeline, published_dift
-from tide_annotate.exemplars.checkpoint import Checkpoint
-from tide_annotate.exemplars.painter import Painter, cpu_seconds
-from tide_annotate.exemplars.prompts import make_prompts
-from tide_annotate.transfer.dift import Dift, picture_seed
-from tide_schema import sample
-from tide_schema.pictures import load_picture
+from tide_annotate.diffusion.checkpoint import Checkpoint
+from tide_annotate.diffusion.dift import Dift, picture_seed
+from tide_annotate.diffusion.painter import Painter, cpu_seconds
+from tide_annotate.diffusion.prompts import make_prompts
+from tide_schema.images import sample
+from tide_schema.images.pictures import load_picture
 
 CPU = torch.device("cpu")
 DRAWS = 8

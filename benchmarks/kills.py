@@ -16,7 +16,7 @@ from pathlib import Path
 
 import tide_annotate
 from tide_annotate.cli import app
-from tide_schema import layout
+from tide_schema.format import layout
 
 
 def start(arguments, out):

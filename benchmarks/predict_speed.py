@@ -18,7 +18,7 @@ import torch
 import typer
 from transformers import AutoModel
 
-from tide_schema.folders import walk
+from tide_schema.images.folders import walk
 from tide_train import from_pretrained, predict
 
 

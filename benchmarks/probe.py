@@ -18,7 +18,7 @@ import typer
 from sklearn.linear_model import LogisticRegression
 
 from tide_schema import open_set
-from tide_schema.join import dataset_of
+from tide_schema.images.join import dataset_of
 from tide_train import recipe
 from tide_train.data.encoder import Encoder
 from tide_train.data.parts import choose_part

@@ -22,14 +22,14 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 from scipy.stats import spearmanr
 
-from tide_annotate.exemplars.coco import read_coco
-from tide_annotate.exemplars.shapes import Shape, draw_mark
+from tide_annotate.marks.coco import read_coco
+from tide_annotate.marks.shapes import Shape, draw_mark
 from tide_annotate.transfer.agreement import cross_check
-from tide_annotate.transfer.interface import Features, Guide, Matcher, View
+from tide_annotate.transfer.interface import Embedded, Features, Matcher, Support
 from tide_annotate.transfer.presets import choose
-from tide_schema.console import progress
-from tide_schema.pictures import load_picture
-from tide_schema.records import MAP_SIZE, Mark
+from tide_schema.format.records import MAP_SIZE, Mark
+from tide_schema.images.pictures import load_picture
+from tide_schema.runtime.console import progress
 
 SQUARE = (MAP_SIZE, MAP_SIZE)
 Marks = dict[Path, dict[str, Mark]]
@@ -40,7 +40,7 @@ class Case:
     """A picture with its (part, MAP_SIZE, MAP_SIZE) true masks, or with the index of the part cropped out."""
 
     number: int
-    view: View
+    view: Embedded
     truth: np.ndarray | None = None
     cropped_out: int | None = None
 
@@ -119,7 +119,7 @@ class Trial:
     def __init__(self, parts: Path, label: str, concepts: list[str], features: Features, matcher: Matcher) -> None:
         self._parts, self._label, self._concepts = parts, label, concepts
         self._features, self._matcher = features, matcher
-        self._exemplar_views: dict[Path, list[View]] = {}
+        self._exemplar_views: dict[Path, list[Embedded]] = {}
         paths = sorted((parts / "images" / label).iterdir())
         views = features.describe([load_picture(path.read_bytes()) for path in paths], label)
         self._labels = [Image.open(parts / "truth" / label / f"{path.stem}.png") for path in paths]
@@ -153,15 +153,15 @@ class Trial:
         views = self._features.describe([picture for _, picture in found.values()], self._label)
         return [Case(number, view, cropped_out=found[number][0]) for number, view in zip(found, views, strict=True)]
 
-    def _guides(self, marks: Marks) -> list[Guide]:
+    def _guides(self, marks: Marks) -> list[Support]:
         for path in marks.keys() - self._exemplar_views.keys():
             picture = load_picture(path.read_bytes())
             pictures = [picture, ImageOps.mirror(picture)] if self._matcher.mirrors else [picture]
             self._exemplar_views[path] = self._features.describe(pictures, self._label)
-        plain = [Guide(self._exemplar_views[path][0], own) for path, own in marks.items()]
+        plain = [Support(self._exemplar_views[path][0], own) for path, own in marks.items()]
         kept = cross_check(self._concepts, plain, strict=False).kept
         return [
-            Guide(view, {c: replace(mark, mask=mark.mask[:, ::step]) for c, mark in own.items()})
+            Support(view, {c: replace(mark, mask=mark.mask[:, ::step]) for c, mark in own.items()})
             for path, own in zip(marks, kept, strict=True)
             for view, step in zip(self._exemplar_views[path], (1, -1), strict=False)
             if own

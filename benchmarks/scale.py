@@ -20,9 +20,10 @@ import numpy as np
 import zarr
 
 import tide_annotate
-from tide_schema import SetWriter, open_set, sample, validate
-from tide_schema.metadata import ConceptList, DatasetInfo, Provenance, Stage
-from tide_schema.records import MAP_SIZE, Annotation, ImageRecord
+from tide_schema import SetWriter, open_set, validate
+from tide_schema.format.metadata import ConceptList, DatasetInfo, Provenance, Stage
+from tide_schema.format.records import MAP_SIZE, Annotation, ImageRecord
+from tide_schema.images import sample
 
 CLASSES, DOMAINS, CONCEPTS = 345, 6, ("a", "b", "c")
 

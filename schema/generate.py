@@ -17,12 +17,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from tide_schema import SetWriter, layout, tables
-from tide_schema.files import parse_manifest
-from tide_schema.metadata import ConceptList, Concepts, DatasetInfo, Manifest, Provenance, Skipped, Stage, content_id
-from tide_schema.pictures import identify
-from tide_schema.records import MAP_SIZE, Annotation, Exemplar, ImageRecord, Mark
-from tide_schema.writer import list_files
+from tide_schema import SetWriter
+from tide_schema.format import layout, tables
+from tide_schema.format.files import parse_manifest
+from tide_schema.format.metadata import (
+    ConceptList,
+    Concepts,
+    DatasetInfo,
+    Manifest,
+    Provenance,
+    Skipped,
+    Stage,
+    content_id,
+)
+from tide_schema.format.records import MAP_SIZE, Annotation, Exemplar, ImageRecord, Mark
+from tide_schema.format.writer import list_files
+from tide_schema.images.pictures import identify
 
 HERE = Path(__file__).parent
 IMAGES, TABLE = (f"domains/photo/{name}" for name in (layout.IMAGES, layout.MAPS_TABLE))

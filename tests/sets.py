@@ -4,11 +4,12 @@ import io
 
 import numpy as np
 
-from tide_schema import SetWriter, open_set, sample
-from tide_schema.metadata import ConceptList, Provenance, Stage
-from tide_schema.pictures import identify
-from tide_schema.records import Annotation, Exemplar, Mark
-from tide_schema.sources import list_images
+from tide_schema import SetWriter, open_set
+from tide_schema.format.metadata import ConceptList, Provenance, Stage
+from tide_schema.format.records import Annotation, Exemplar, Mark
+from tide_schema.images import sample
+from tide_schema.images.pictures import identify
+from tide_schema.images.sources import list_images
 
 
 def encoded(picture, format="PNG", **options):

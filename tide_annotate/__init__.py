@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tide_schema.lazy import lazy_exports
+from tide_schema.runtime import lazy_exports
 
 if TYPE_CHECKING:
     from tide_annotate.building.build import build
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tide_annotate.sharing.export import export
     from tide_annotate.sharing.push import push
     from tide_annotate.vocabulary.concepts import concepts
-    from tide_schema.validation import validate
+    from tide_schema.format import validate
 else:
     __getattr__ = lazy_exports(
         {
@@ -23,7 +23,7 @@ else:
             "push": "tide_annotate.sharing.push",
             "show": "tide_annotate.review.show",
             "suggest": "tide_annotate.review.suggest",
-            "validate": "tide_schema.validation",
+            "validate": "tide_schema.format.validation",
         }
     )
 

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 import tide_annotate
-from tide_schema.console import run_command
+from tide_schema.runtime import run_command
 
 app = typer.Typer(
     help="Give an image dataset per-class part concepts, exemplars and binary maps.",

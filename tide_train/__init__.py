@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tide_schema.lazy import lazy_exports
+from tide_schema.runtime import lazy_exports
 
 if TYPE_CHECKING:
     from tide_train.evaluation.benchmark import benchmark

@@ -8,8 +8,8 @@ import typer
 from typer import Argument, Option
 
 import tide_train
-from tide_schema.console import run_command
 from tide_schema.errors import TideError, listed
+from tide_schema.runtime import run_command
 
 app = typer.Typer(
     help="Train, sign and correct TIDE models from an annotation set.",

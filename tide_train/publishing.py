@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 
 from tide_cards import ModelFacts, Results, TrainedOn, model_card
-from tide_schema.layout import CARD
-from tide_schema.publishing import Destination, Pushed, check_nothing_local, check_repo_id, files_in
+from tide_schema.format import layout
+from tide_schema.hub import Destination, Pushed, check_nothing_local, check_repo_id, files_in
 from tide_train import runs
 from tide_train.model.files import load_network, load_signatures
 from tide_train.runs import Run, open_run
@@ -48,7 +48,7 @@ def _gathered(run: Run, repo: str, license: str | None) -> Iterator[Path]:
         folder = Path(name)
         for file in run.files:
             shutil.copyfile(file, folder / file.name)
-        (folder / CARD).write_bytes(model_card(_facts(run), repo, license).encode())
+        (folder / layout.CARD).write_bytes(model_card(_facts(run), repo, license).encode())
         check_nothing_local(folder)
         yield folder
 

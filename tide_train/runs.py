@@ -8,7 +8,7 @@ from typing import Final, Literal
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tide_schema.errors import TideError, listed
-from tide_schema.metadata import DatasetInfo, Provenance, Sha256
+from tide_schema.format import DatasetInfo, Provenance, Sha256
 from tide_train.evaluation.results import Evaluation
 from tide_train.recipes import Recipe
 

@@ -7,10 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tide_cards.rendering import render
-from tide_schema import layout, tables
-from tide_schema.benchmarks import BENCHMARKS, Benchmark
-from tide_schema.metadata import DatasetInfo, Domain, Manifest
-from tide_schema.reader import AnnotationSet
+from tide_schema.format import AnnotationSet, DatasetInfo, Domain, Manifest, layout, tables
+from tide_schema.images import BENCHMARKS, Benchmark
 
 
 @dataclass

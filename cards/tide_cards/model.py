@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tide_cards.rendering import render
-from tide_schema.metadata import DatasetInfo
+from tide_schema.format import DatasetInfo
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import torch
 
 from tests.sets import sample_truth
 from tide_annotate.transfer import presets
-from tide_annotate.transfer.interface import View
+from tide_annotate.transfer.interface import Embedded
 from tide_annotate.transfer.ridge import Ridge
 from tide_schema import open_set
-from tide_schema.metadata import Stage
+from tide_schema.format.metadata import Stage
 
 
 class ColourFeatures:
@@ -24,7 +24,7 @@ class ColourFeatures:
     def describe(self, pictures, phrase):
         self.described += [phrase] * len(pictures)
         patches = (np.array(p.resize((32, 32))).reshape(8, 4, 8, 12).swapaxes(1, 2).reshape(8, 8, 48) for p in pictures)
-        return [View(p, torch.from_numpy(grid) / 255 - 0.45) for p, grid in zip(pictures, patches, strict=True)]
+        return [Embedded(p, torch.from_numpy(grid) / 255 - 0.45) for p, grid in zip(pictures, patches, strict=True)]
 
 
 def use_colour_features(patch=setattr):

@@ -14,8 +14,9 @@ from PIL import Image
 from tests.annotate.doubles import mark_sample_image, rows, save_labelme, shape
 from tests.sets import write_sample_folder
 from tide_annotate import build
-from tide_annotate.building.saved import Batches
-from tide_schema import TideError, open_set, sample, validate
+from tide_annotate.building.saved import SavedBatches
+from tide_schema import TideError, open_set, validate
+from tide_schema.images import sample
 
 pytestmark = pytest.mark.usefixtures("colour_features")
 ROOT = Path(__file__).parents[2]
@@ -145,7 +146,7 @@ def test_unreadable_files_and_duplicates_are_reported_and_change_no_map(job, tmp
 def test_a_full_disk_loses_neither_the_work_nor_the_earlier_set(job, tmp_path, monkeypatch, earlier):
     whole = content(build(**job | {"out": tmp_path / "whole"}))
     before = content(build(**job, limit=2)) if earlier else None
-    save, room = Batches.save, iter([True, True, False])
+    save, room = SavedBatches.save, iter([True, True, False])
 
     def filling(*arguments):
         if not next(room):
@@ -153,7 +154,7 @@ def test_a_full_disk_loses_neither_the_work_nor_the_earlier_set(job, tmp_path, m
         save(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(Batches, "save", filling)
+        patch.setattr(SavedBatches, "save", filling)
         build(**job)
     if earlier:
         assert content(job["out"]) == before
@@ -167,18 +168,18 @@ def test_a_full_disk_loses_neither_the_work_nor_the_earlier_set(job, tmp_path, m
 WORKER = """
 import os, signal, sys
 from tests.annotate.doubles import use_colour_features
-from tide_annotate.building.saved import Batches
+from tide_annotate.building.saved import SavedBatches
 from tide_annotate.cli import main
 
 use_colour_features()
-save = Batches.save
+save = SavedBatches.save
 
 def save_and_die(*arguments):
     save(*arguments)
     os.kill(os.getpid(), signal.SIGKILL)
 
 if os.environ.get("RANK", "0") == os.environ.get("KILL_RANK"):
-    Batches.save = save_and_die
+    SavedBatches.save = save_and_die
 main()
 """
 

@@ -15,7 +15,7 @@ from tide_annotate import build, bundled, suggest
 from tide_annotate.building.inputs import gather_inputs
 from tide_annotate.review.suggest import representatives
 from tide_schema import TideError, open_set, validate
-from tide_schema.sources import list_images
+from tide_schema.images.sources import list_images
 
 BIN = Path(sys.executable).parent
 

@@ -13,8 +13,9 @@ from tests.annotate.doubles import save_labelme, shape
 from tests.sets import encoded, write_sample_folder
 from tide_annotate.building.inputs import gather_inputs
 from tide_annotate.vocabulary import files
-from tide_schema import TideError, sample
-from tide_schema.sources import list_images
+from tide_schema import TideError
+from tide_schema.images import sample
+from tide_schema.images.sources import list_images
 
 KEY = "cartoon/car/001.png"
 SQUARE = np.zeros((224, 224), bool)

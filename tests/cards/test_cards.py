@@ -13,8 +13,9 @@ from tests.hub import hub_fixture  # noqa: F401
 from tests.schema.tiny import CONCEPTS, ROWS, TAIL, picture, write_images, write_tiny_set
 from tide_annotate import push
 from tide_cards import ModelFacts, Results, TrainedOn, dataset_card, model_card
-from tide_schema import layout, validate
-from tide_schema.metadata import ConceptList, DatasetInfo, Provenance, Stage
+from tide_schema import validate
+from tide_schema.format import layout
+from tide_schema.format.metadata import ConceptList, DatasetInfo, Provenance, Stage
 
 AWKWARD = [
     "a|b \\| `c` *d* _e_ ~~f~~ <img src=x> [g](h) ![i](j) &amp; \\(k\\) $l$ {{ 1 }} :cat: #",

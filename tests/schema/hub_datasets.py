@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from tests.sets import encoded
-from tide_schema.benchmarks import BENCHMARKS
+from tide_schema.images.benchmarks import BENCHMARKS
 
 OFFICE_HOME_DOMAINS = ["Art", "Clipart", "Product", "Real World"]
 _ODD = {"toothbrush": "ToothBrush", "tv": "TV"}

@@ -11,9 +11,10 @@ from datasets import ClassLabel, Value
 
 from tests.hub import hub_fixture  # noqa: F401
 from tests.schema.hub_datasets import OFFICE_HOME_CLASSES, parquet, seed_benchmark, seed_office_home, stand_in
-from tide_schema import TideError, hub_images
-from tide_schema.benchmarks import BENCHMARKS
-from tide_schema.sources import list_images
+from tide_schema import TideError
+from tide_schema.images import hub_images
+from tide_schema.images.benchmarks import BENCHMARKS
+from tide_schema.images.sources import list_images
 
 SIX = ["clipart", "infograph", "painting", "quickdraw", "real", "sketch"]
 

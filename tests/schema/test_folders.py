@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from tide_schema import TideError
-from tide_schema.sources import list_images
+from tide_schema.images.sources import list_images
 
 CLEAN = ["art/alarm_clock/1.jpg", "art/dog/1.jpg", "real_world/alarm_clock/1.jpg", "real_world/dog/1.jpg"]
 

@@ -9,8 +9,8 @@ from huggingface_hub import constants
 from tests.hub import hub_fixture  # noqa: F401
 from tests.schema.tiny import contents, write_tiny_set
 from tide_schema import FormatError, TideError, open_set, validate
-from tide_schema.hub import model_folder
-from tide_schema.metadata import content_id
+from tide_schema.format.metadata import content_id
+from tide_schema.hub.snapshots import model_folder
 
 REPO = "user/pets"
 

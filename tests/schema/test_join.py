@@ -10,11 +10,11 @@ from PIL import Image
 
 from tests.sets import write_sample_folder, write_sample_set
 from tide_schema import TideError, open_set
-from tide_schema.cache import remember_images
-from tide_schema.join import Finder, exemplar_pictures, find_images
-from tide_schema.metadata import DatasetInfo
+from tide_schema.format.metadata import DatasetInfo
+from tide_schema.images.join import Finder, exemplar_pictures, find_images
+from tide_schema.images.sources import list_images
 from tide_schema.names import canonical, lookup
-from tide_schema.sources import list_images
+from tide_schema.runtime.cache import remember_images
 
 FILES = list_images("sample").files[::8]
 

@@ -8,8 +8,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from tests.sets import encoded
-from tide_schema import sample
-from tide_schema.pictures import UnreadableImage, identify, load_picture, same_picture
+from tide_schema.images import sample
+from tide_schema.images.pictures import UnreadableImage, identify, load_picture, same_picture
 
 PICTURE = sample.draw("cartoon", "car", 0)[0].resize((240, 200))
 

@@ -17,10 +17,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.sets import write_sample_set
-from tide_schema import FormatError, SetWriter, TideError, maps, open_set, validate
-from tide_schema.metadata import ConceptList, DatasetInfo, Provenance, Stage
-from tide_schema.records import MAP_SIZE, Annotation, ImageRecord
-from tide_schema.staging import claim
+from tide_schema import FormatError, SetWriter, TideError, open_set, validate
+from tide_schema.format import maps
+from tide_schema.format.metadata import ConceptList, DatasetInfo, Provenance, Stage
+from tide_schema.format.records import MAP_SIZE, Annotation, ImageRecord
+from tide_schema.format.staging import claim
 
 NAMES = st.text(st.characters(codec="utf-8"), min_size=1, max_size=6)
 

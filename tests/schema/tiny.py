@@ -6,9 +6,9 @@ from PIL import Image
 from tests.sets import encoded
 from tide_cards import dataset_card
 from tide_schema import SetWriter, open_set
-from tide_schema.metadata import ConceptList, DatasetInfo, Provenance, Stage
-from tide_schema.pictures import identify
-from tide_schema.records import MAP_SIZE, Annotation, Exemplar, ImageRecord, Mark
+from tide_schema.format.metadata import ConceptList, DatasetInfo, Provenance, Stage
+from tide_schema.format.records import MAP_SIZE, Annotation, Exemplar, ImageRecord, Mark
+from tide_schema.images.pictures import identify
 
 
 def box(top, left, side):

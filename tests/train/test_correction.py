@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.train.tiny import CONCEPTS, TUNED, tiny_network
-from tide_schema import sample
+from tide_schema.images import sample
 from tide_train import from_pretrained, sign
 from tide_train.data.encoder import as_batch
 from tide_train.data.views import square

@@ -7,7 +7,7 @@ import torch
 from tests.sets import encoded, write_sample_set
 from tests.train.tiny import FROZEN, TUNED, tiny_network
 from tide_schema import TideError, open_set
-from tide_schema.listing import ImageFile
+from tide_schema.images.listing import ImageFile
 from tide_train.data.batches import Batches
 from tide_train.data.encoder import Encoder
 from tide_train.data.parts import choose_part

@@ -14,7 +14,7 @@ from PIL import Image
 from tests.sets import write_sample_folder, write_sample_set
 from tests.train.tiny import FROZEN, TUNED, differing, tensors
 from tide_schema import TideError, open_set
-from tide_schema.pictures import identify
+from tide_schema.images.pictures import identify
 from tide_train import evaluate, fit, open_run, sign
 from tide_train.model.backbones import new_backbone
 from tide_train.training import trainer

@@ -9,7 +9,7 @@ from tests.hub import hub_fixture  # noqa: F401
 from tests.train.tiny import TUNED
 from tide_annotate import push as push_set
 from tide_schema import TideError
-from tide_schema.sources import list_images
+from tide_schema.images.sources import list_images
 from tide_train import evaluate, fit, from_pretrained, push, runs
 
 SET, MODEL = "user/sample", "user/model"

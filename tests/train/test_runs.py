@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tide_schema import TideError, sample
+from tide_schema import TideError
+from tide_schema.images import sample
 from tide_train import from_pretrained, open_run
 
 

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 from tests.sets import write_sample_folder, write_sample_set
 from tests.train.tiny import FROZEN
 from tide_schema import SetWriter, TideError
-from tide_schema.metadata import DatasetInfo
+from tide_schema.format.metadata import DatasetInfo
 from tide_train import benchmark, evaluate, fit, from_pretrained, open_run, predict
 from tide_train.cli import app
 from tide_train.evaluation.measure import auroc, iou

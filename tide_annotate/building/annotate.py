@@ -9,15 +9,14 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from tide_annotate.building.groups import Group, Task
-from tide_annotate.building.saved import Batches
+from tide_annotate.building.saved import SavedBatches
 from tide_annotate.building.survey import Item
 from tide_annotate.transfer.agreement import cross_check
-from tide_annotate.transfer.interface import Features, Guide, Match, Matcher, View
-from tide_schema.console import log, progress
+from tide_annotate.transfer.interface import Embedded, Features, Match, Matcher, Support
 from tide_schema.errors import TideError
-from tide_schema.pictures import UnreadableImage, load_picture
-from tide_schema.records import Exemplar, Mark
-from tide_schema.threads import map_ahead
+from tide_schema.format import Exemplar, Mark
+from tide_schema.images import UnreadableImage, load_picture
+from tide_schema.runtime import log, map_ahead, progress
 
 _LONGEST_SIDE = 1024
 """No features look closer than this, so larger pictures are shrunk as they are read."""
@@ -33,9 +32,9 @@ def working_picture(data: bytes) -> Image.Image:
 class Annotator:
     """Computes and saves batches of maps. Each picture's features are computed once."""
 
-    def __init__(self, features: Features, matcher: Matcher, batches: Batches) -> None:
+    def __init__(self, features: Features, matcher: Matcher, batches: SavedBatches) -> None:
         self._features, self._matcher, self._batches = features, matcher, batches
-        self._exemplar_views: dict[tuple[str, bool], View] = {}
+        self._exemplar_views: dict[tuple[str, bool], Embedded] = {}
 
     def run(self, tasks: Sequence[Task]) -> None:
         """Do the tasks, which are in the order of class and then domain."""
@@ -67,20 +66,20 @@ class Annotator:
             self._batches.save(group, rows, masks, confidence)
             advance(len(rows))
 
-    def _guides(self, group: Group) -> tuple[list[Guide], dict[str, dict[str, Mark]]]:
+    def _guides(self, group: Group) -> tuple[list[Support], dict[str, dict[str, Mark]]]:
         """The exemplars, checked against each other, with their mirror images; and their marks by hash."""
         views = self._views(group.exemplars, group.phrase, mirrored=False)
-        guides = [Guide(view, exemplar.marks) for view, exemplar in zip(views, group.exemplars, strict=True)]
+        guides = [Support(view, exemplar.marks) for view, exemplar in zip(views, group.exemplars, strict=True)]
         kept = cross_check(group.concepts, guides, strict=False).kept
         shown = {e.sha256: _reconciled(e, marks) for e, marks in zip(group.exemplars, kept, strict=True)}
-        guides = [Guide(view, marks) for view, marks in zip(views, kept, strict=True) if marks]
+        guides = [Support(view, marks) for view, marks in zip(views, kept, strict=True) if marks]
         if self._matcher.mirrors:
             for view, marks in zip(self._views(group.exemplars, group.phrase, mirrored=True), kept, strict=True):
                 if marks:
-                    guides.append(Guide(view, {c: replace(m, mask=m.mask[:, ::-1].copy()) for c, m in marks.items()}))
+                    guides.append(Support(view, {c: replace(m, mask=m.mask[:, ::-1].copy()) for c, m in marks.items()}))
         return guides, shown
 
-    def _views(self, exemplars: Sequence[Exemplar], phrase: str, mirrored: bool) -> list[View]:
+    def _views(self, exemplars: Sequence[Exemplar], phrase: str, mirrored: bool) -> list[Embedded]:
         if fresh := [e for e in exemplars if (e.sha256, mirrored) not in self._exemplar_views]:
             pictures = [working_picture(exemplar.picture or b"") for exemplar in fresh]
             views = self._features.describe(list(map(ImageOps.mirror, pictures)) if mirrored else pictures, phrase)

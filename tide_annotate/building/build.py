@@ -8,21 +8,16 @@ from pathlib import Path
 
 from tide_annotate.building.groups import Task
 from tide_annotate.building.plan import Plan, Request, make_plan
-from tide_annotate.building.saved import Batches, EarlierMaps, clear_work
+from tide_annotate.building.saved import EarlierMaps, SavedBatches, clear_work
 from tide_annotate.building.summary import Built, summarise
 from tide_annotate.building.survey import chosen_domains
 from tide_annotate.building.workers import Workers, join_workers
-from tide_annotate.exemplars.kept import paintings_folder, preview_folder
+from tide_annotate.diffusion.kept import paintings_folder, preview_folder
 from tide_cards import dataset_card
-from tide_schema import layout
-from tide_schema.arguments import as_list
-from tide_schema.cache import remember_images, remembered_images
 from tide_schema.errors import TideError
-from tide_schema.listing import Listing
-from tide_schema.reader import open_set
-from tide_schema.sources import list_images
-from tide_schema.staging import claim
-from tide_schema.writer import SetWriter
+from tide_schema.format import SetWriter, claim, layout, open_set
+from tide_schema.images import Listing, list_images
+from tide_schema.runtime import as_list, remember_images, remembered_images
 
 
 def build(
@@ -119,20 +114,20 @@ def _remaining(request: Request, plan: Plan, earlier: EarlierMaps) -> list[Task]
     if features and features.name == "dift":
         size = 1 if features.settings["precision"] == "float32" else 8
     pending = [group for group in plan.groups if group.concepts and group not in earlier]
-    return [(group, rows) for group in pending for rows in Batches(request.out).missing(group, size)]
+    return [(group, rows) for group in pending for rows in SavedBatches(request.out).missing(group, size)]
 
 
 def _annotate(request: Request, tasks: list[Task], workers: Workers) -> None:
     if tasks:
         from tide_annotate.building.annotate import Annotator
 
-        Annotator(*request.transfer(workers), Batches(request.out)).run(workers.share(tasks))
+        Annotator(*request.transfer(workers), SavedBatches(request.out)).run(workers.share(tasks))
     workers.wait()
 
 
 def _write(request: Request, plan: Plan, earlier: EarlierMaps) -> Path:
     """Write the set and give its folder: `out`, unless a set with no maps would replace one that has some."""
-    listing, batches, folder = request.listing, Batches(request.out), request.out
+    listing, batches, folder = request.listing, SavedBatches(request.out), request.out
     if not plan.groups and (folder / layout.MANIFEST).exists() and open_set(folder).domains:
         folder = preview_folder(folder)
     with SetWriter(

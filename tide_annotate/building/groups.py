@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tide_annotate.building.survey import Item
-from tide_schema.metadata import ConceptList, Provenance, json_id
-from tide_schema.records import Exemplar
+from tide_schema.format import ConceptList, Exemplar, Provenance, json_id
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tide_annotate.exemplars.gather import bundled_exemplars, earlier_exemplars, merged
-from tide_annotate.exemplars.mark_files import read_drawings
-from tide_annotate.exemplars.marks import MarkResolver
+from tide_annotate.building.gather import bundled_exemplars, earlier_exemplars, merged
+from tide_annotate.marks.files import read_marks
+from tide_annotate.marks.resolve import MarkResolver
 from tide_annotate.vocabulary.choose import given_lists, marked_lists
 from tide_annotate.vocabulary.files import MAX_CONCEPTS
 from tide_schema.errors import TideError, listed
-from tide_schema.join import Finder
-from tide_schema.listing import Listing
-from tide_schema.metadata import ConceptList, Stage
-from tide_schema.reader import AnnotationSet
-from tide_schema.records import Exemplar
+from tide_schema.format import AnnotationSet, ConceptList, Exemplar, Stage
+from tide_schema.images import Finder, Listing
 
 MAX_EXEMPLARS = 100
 """For each class and domain."""
@@ -37,7 +34,7 @@ def gather_inputs(
     problems: list[str] = []
     finder = Finder(listing.files)
     lists = given_lists(listing, concepts, earlier, problems)
-    marked = MarkResolver(listing, finder, lists, problems).exemplars(read_drawings(marks, problems))
+    marked = MarkResolver(listing, finder, lists, problems).exemplars(read_marks(marks, problems))
     lists = marked_lists(marked) | lists
     for (label, _), count in Counter((exemplar.label, exemplar.domain) for exemplar in marked).items():
         if count > MAX_EXEMPLARS:

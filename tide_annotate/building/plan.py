@@ -12,19 +12,17 @@ from tide_annotate.building.groups import Group, make_group
 from tide_annotate.building.inputs import Inputs, gather_inputs
 from tide_annotate.building.survey import Survey, survey
 from tide_annotate.building.workers import Workers
-from tide_annotate.exemplars.kept import replaced_sets
+from tide_annotate.diffusion.kept import replaced_sets
 from tide_annotate.vocabulary.files import concept_list
 from tide_annotate.vocabulary.language_model import SOURCE, answered_by, ask
-from tide_schema.console import log
 from tide_schema.errors import TideError, listed
-from tide_schema.listing import Listing
-from tide_schema.metadata import ConceptList, Provenance, Stage
+from tide_schema.format import ConceptList, Exemplar, Provenance, Stage, open_set
+from tide_schema.images import Listing
 from tide_schema.names import lookup, nearest
-from tide_schema.reader import open_set
-from tide_schema.records import Exemplar
+from tide_schema.runtime import log
 
 if TYPE_CHECKING:
-    from tide_annotate.exemplars.generate import Generator
+    from tide_annotate.diffusion.generate import Generator
     from tide_annotate.transfer.interface import Features, Matcher
 
 QUALITIES = ("fast", "best", "paper")
@@ -68,7 +66,7 @@ class Request:
     def transfer(self, workers: Workers) -> tuple["Features", "Matcher"]:
         """The features and the matcher, with no weights loaded yet."""
         # Imported late, so that a mistake in the input is reported without waiting for torch.
-        from tide_annotate.transfer.dift import Dift
+        from tide_annotate.diffusion.dift import Dift
         from tide_annotate.transfer.presets import choose
 
         features, matcher = choose(self.quality, self.features, device := workers.device(self.device))
@@ -187,7 +185,7 @@ def _generator(request: Request, inputs: Inputs, may_draw: bool, workers: Worker
         redraw.add(label)
     if not drawn:
         return None
-    from tide_annotate.exemplars.generate import Generator
+    from tide_annotate.diffusion.generate import Generator
 
     return Generator(
         list(drawn.values()),

@@ -9,14 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from tide_annotate.building.groups import Group
-from tide_schema import layout
-from tide_schema.atomic import writing
 from tide_schema.errors import FormatError, TideError
-from tide_schema.reader import open_set
-from tide_schema.records import MAP_SIZE, Annotation
+from tide_schema.format import MAP_SIZE, Annotation, layout, open_set
+from tide_schema.runtime import writing
 
 
-class Batches:
+class SavedBatches:
     """Finished batches in the set's work folder, a file each, named by group digest and rows."""
 
     def __init__(self, out: Path) -> None:

@@ -7,11 +7,9 @@ from datetime import timedelta
 from pathlib import Path
 
 from tide_annotate.building.plan import Plan
-from tide_schema.benchmarks import BENCHMARKS, Benchmark
 from tide_schema.errors import listed
-from tide_schema.listing import Listing
-from tide_schema.metadata import ConceptList, Skipped
-from tide_schema.reader import open_set
+from tide_schema.format import ConceptList, Skipped, open_set
+from tide_schema.images import BENCHMARKS, Benchmark, Listing
 
 
 @dataclass(frozen=True)

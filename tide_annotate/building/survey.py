@@ -5,14 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
-from tide_schema.console import progress
 from tide_schema.errors import TideError, listed
-from tide_schema.listing import ImageFile, Listing
-from tide_schema.metadata import Skipped
+from tide_schema.format import ImageRecord, Skipped
+from tide_schema.images import ImageFile, Listing, UnreadableImage
 from tide_schema.names import lookup
-from tide_schema.pictures import UnreadableImage
-from tide_schema.records import ImageRecord
-from tide_schema.threads import map_ahead
+from tide_schema.runtime import map_ahead, progress
 
 Item = tuple[ImageFile, ImageRecord]
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tide_schema import sample
-from tide_schema.metadata import DatasetInfo, Stage
+from tide_schema.format import DatasetInfo, Stage
+from tide_schema.images import sample
 
 # Raise a dataset's version whenever its list or marks change.
 _VERSIONS = {"pacs": "1", "vlcs": "1", "officehome": "1", "domainnet": "1"}

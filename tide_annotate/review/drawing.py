@@ -11,7 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from tide_annotate.review.folder import SIGNATURE
 from tide_annotate.review.tiles import SATURATION, TINT, Tile, colour
-from tide_schema.metadata import ConceptList
+from tide_schema.format import ConceptList
 
 _SIDE, _GAP, _LINE, _LEGEND, _HEAD = 160, 6, 16, 140, 54
 _INK, _FAINT = "#16191d", "#5f6670"

@@ -23,9 +23,8 @@ import numpy as np
 
 from tide_annotate.review.folder import SIGNATURE
 from tide_annotate.review.tiles import SATURATION, TINT, Entry, Loader, Marked, Tile, colour
-from tide_schema.console import progress
-from tide_schema.reader import AnnotationSet
-from tide_schema.threads import map_ahead
+from tide_schema.format import AnnotationSet
+from tide_schema.runtime import map_ahead, progress
 
 BLOCK_SIZE = 32
 _EXEMPLAR_SIDE = 320

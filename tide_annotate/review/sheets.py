@@ -9,9 +9,8 @@ from typing import TypeVar
 
 from tide_annotate.review.drawing import Cell, Row, draw_sheet
 from tide_annotate.review.tiles import Entry, Loader, Marked
-from tide_schema.console import progress
-from tide_schema.metadata import ConceptList
-from tide_schema.reader import AnnotationSet
+from tide_schema.format import AnnotationSet, ConceptList
+from tide_schema.runtime import progress
 
 ROWS = 10
 IMAGES_A_ROW = 8

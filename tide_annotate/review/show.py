@@ -9,11 +9,11 @@ from tide_annotate.review.folder import replacing
 from tide_annotate.review.gallery import write_gallery
 from tide_annotate.review.sheets import plan_sheets, write_sheets
 from tide_annotate.review.tiles import Entry, Loader, Marked, read_entries
-from tide_schema import AnnotationSet, layout, open_set
-from tide_schema.cache import remembered_images
-from tide_schema.console import log
+from tide_schema import AnnotationSet, open_set
 from tide_schema.errors import TideError
-from tide_schema.join import exemplar_pictures, find_images
+from tide_schema.format import layout
+from tide_schema.images import exemplar_pictures, find_images
+from tide_schema.runtime import log, remembered_images
 
 MOST_IMAGES = 100_000
 """The most images on one page."""

@@ -13,17 +13,10 @@ from PIL import Image
 
 from tide_annotate.building.survey import chosen_domains
 from tide_annotate.building.workers import Workers
-from tide_schema import layout
-from tide_schema.arguments import as_list
-from tide_schema.console import progress
 from tide_schema.errors import TideError, listed
-from tide_schema.join import dataset_of, find_images
-from tide_schema.listing import ImageFile, Listing
-from tide_schema.metadata import FORMAT_NAME, json_id
-from tide_schema.pictures import SUFFIXES, UnreadableImage
-from tide_schema.reader import AnnotationSet, open_set
-from tide_schema.sources import list_images
-from tide_schema.threads import map_ahead
+from tide_schema.format import FORMAT_NAME, AnnotationSet, json_id, layout, open_set
+from tide_schema.images import SUFFIXES, ImageFile, Listing, UnreadableImage, dataset_of, find_images, list_images
+from tide_schema.runtime import as_list, map_ahead, progress
 
 _POOL = 16
 """How many images are compared for each one that is chosen."""

@@ -8,10 +8,8 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from tide_schema.metadata import ConceptList
-from tide_schema.pictures import load_picture
-from tide_schema.reader import AnnotationSet, DomainMaps
-from tide_schema.records import Exemplar
+from tide_schema.format import AnnotationSet, ConceptList, DomainMaps, Exemplar
+from tide_schema.images import load_picture
 
 TINT = 105
 """The opacity, out of 255, of a map's inside. Its edge is solid."""

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tide_schema.console import progress
 from tide_schema.errors import TideError, listed
-from tide_schema.metadata import Domain
-from tide_schema.reader import AnnotationSet, open_set
-from tide_schema.records import Annotation, Exemplar, ImageRecord
+from tide_schema.format import Annotation, AnnotationSet, Domain, Exemplar, ImageRecord, open_set
+from tide_schema.runtime import progress
 
 
 @dataclass

@@ -13,11 +13,9 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as rle
 
-from tide_schema.arguments import as_list
-from tide_schema.atomic import writing
-from tide_schema.console import progress
 from tide_schema.errors import TideError
-from tide_schema.reader import AnnotationSet, DomainMaps, open_set
+from tide_schema.format import AnnotationSet, DomainMaps, open_set
+from tide_schema.runtime import as_list, progress, writing
 
 Json = dict[str, Any]
 Categories = dict[str, dict[str, int]]

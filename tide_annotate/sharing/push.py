@@ -9,14 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tide_cards import dataset_card
-from tide_schema import layout
 from tide_schema.errors import FormatError, TideError
-from tide_schema.files import parse_manifest
-from tide_schema.hub import VERSION, in_order
-from tide_schema.metadata import Manifest
-from tide_schema.publishing import Destination, Pushed, check_nothing_local, check_repo_id, files_in
-from tide_schema.reader import AnnotationSet, open_set
-from tide_schema.validation import validate
+from tide_schema.format import AnnotationSet, Manifest, layout, open_set, parse_manifest, validate
+from tide_schema.hub import VERSION, Destination, Pushed, check_nothing_local, check_repo_id, files_in, in_order
 
 OLDER_BRANCH = "older-versions"
 """Takes a version that is lower than one already published, so that the main branch is always the highest."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import torch
 
-from tide_annotate.transfer.interface import Guide
-from tide_annotate.transfer.lanes import open_lanes
+from tide_annotate.transfer.interface import Support
+from tide_annotate.transfer.parallel import image_pool
 from tide_annotate.transfer.regression import Equations, centre_of, descriptors
-from tide_annotate.transfer.targets import Lesson
-from tide_schema.records import Mark
+from tide_annotate.transfer.targets import PatchLabels
+from tide_schema.format import Mark
 
 _PENALTY = 15.0
 _AGREE = 0.5
@@ -30,7 +30,7 @@ class Agreement:
     scores: dict[str, float]
 
 
-def cross_check(concepts: Sequence[str], guides: Sequence[Guide], strict: bool = True) -> Agreement:
+def cross_check(concepts: Sequence[str], guides: Sequence[Support], strict: bool = True) -> Agreement:
     """Drop the marks that other guides contradict. Pass no mirror images, which would vouch for anything.
 
     If `strict`, a mark stands only if another of its concept agrees with it, so a concept may lose them all.
@@ -95,28 +95,28 @@ def _contradicted(likeness: torch.Tensor, closest: torch.Tensor, marked: torch.T
     return wrong & (marked & ~wrong).any(0)
 
 
-def _likeness(concepts: Sequence[str], guides: Sequence[Guide]) -> torch.Tensor:
+def _likeness(concepts: Sequence[str], guides: Sequence[Support]) -> torch.Tensor:
     """(guide, concept, guide, concept) float32 in [0, 1]: how well each of two marks finds the other.
 
     A mark finds another as far as the scores learnt from it, averaged under the other, reach their peak in
     that picture. Missing marks, and two marks on one guide, get 0.
     """
-    with open_lanes() as lanes:
+    with image_pool() as pool:
         centre = centre_of([guide.view for guide in guides])
         apart = torch.zeros(len(concepts), len(concepts), dtype=torch.bool, device=centre.device)
-        lessons = lanes.each(lambda g: Lesson.of(concepts, g, descriptors(g.view, centre), apart), guides)
+        lessons = pool.each(lambda g: PatchLabels.of(concepts, g, descriptors(g.view, centre), apart), guides)
 
-        def learn(lesson: Lesson) -> torch.Tensor:
+        def learn(lesson: PatchLabels) -> torch.Tensor:
             gram = lesson.patches.T @ lesson.patches
             return Equations(gram[None], lesson.shares @ lesson.patches).solve(_PENALTY)
 
-        weights = torch.cat(lanes.each(learn, lessons))
+        weights = torch.cat(pool.each(learn, lessons))
 
-        def found(lesson: Lesson) -> torch.Tensor:
+        def found(lesson: PatchLabels) -> torch.Tensor:
             scores = lesson.patches @ weights.T
             under = lesson.shares @ scores / lesson.shares.sum(1, keepdim=True).clamp(min=1e-6)
             return (under / scores.amax(0).clamp(min=1e-6)).clamp(0, 1)
 
-        one_way = torch.cat(lanes.each(found, lessons)).cpu()
+        one_way = torch.cat(pool.each(found, lessons)).cpu()
     both_ways = ((one_way + one_way.T) / 2).reshape(len(guides), len(concepts), len(guides), len(concepts))
     return both_ways * (1 - torch.eye(len(guides)))[:, None, :, None]

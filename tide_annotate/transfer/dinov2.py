@@ -9,11 +9,11 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from tide_annotate.transfer.interface import View
-from tide_annotate.transfer.lanes import open_lanes
+from tide_annotate.transfer.interface import Embedded
+from tide_annotate.transfer.parallel import image_pool
 from tide_annotate.transfer.vit import PATCH, Precision, Vit, fastest_precision
 from tide_schema.errors import TideError
-from tide_schema.metadata import Stage
+from tide_schema.format import Stage
 
 MODEL = "facebook/dinov2-small"
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
@@ -66,19 +66,19 @@ class Dinov2:
         long = int(count / short)
         return (long, short) if picture.height > picture.width else (short, long)
 
-    def describe(self, pictures: Sequence[Image.Image], phrase: str) -> list[View]:
+    def describe(self, pictures: Sequence[Image.Image], phrase: str) -> list[Embedded]:
         """Describe pictures. DINOv2 has no use for the `phrase`."""
         if not pictures:
             return []
-        with open_lanes() as lanes:
+        with image_pool() as pool:
             vit = self._vit
             if self._device.type == "cpu":
-                grids = lanes.each(lambda picture: vit([self._pixels(picture)])[0], pictures)
+                grids = pool.each(lambda picture: vit([self._pixels(picture)])[0], pictures)
             else:
                 grids = []
                 for start in range(0, len(pictures), _GPU_BATCH):
-                    grids += vit(lanes.each(self._pixels, pictures[start : start + _GPU_BATCH]), self._patches[1])
-        return [View(picture, grid) for picture, grid in zip(pictures, grids, strict=True)]
+                    grids += vit(pool.each(self._pixels, pictures[start : start + _GPU_BATCH]), self._patches[1])
+        return [Embedded(picture, grid) for picture, grid in zip(pictures, grids, strict=True)]
 
     def _pixels(self, picture: Image.Image) -> torch.Tensor:
         rows, columns = self.grid_shape(picture)

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from tide_schema.records import MAP_SIZE
+from tide_schema.format import MAP_SIZE
 
 SIDE = MAP_SIZE // 2
 _REACH = (1, 3)

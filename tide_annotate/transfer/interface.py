@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from tide_schema.metadata import Stage
-from tide_schema.records import Mark
+from tide_schema.format import Mark, Stage
 
 
 @dataclass(frozen=True)
-class View:
+class Embedded:
     """A picture with its features.
 
     picture: upright RGB, at any size.
@@ -25,10 +24,10 @@ class View:
 
 
 @dataclass(frozen=True)
-class Guide:
+class Support:
     """An exemplar as a matcher sees it. A concept that `marks` lacks is unknown there, not background."""
 
-    view: View
+    view: Embedded
     marks: Mapping[str, Mark]
 
 
@@ -51,7 +50,7 @@ class Features(Protocol):
     def stage(self) -> Stage:
         """The model, revision and every setting that shapes the grids. Loads no weights."""
 
-    def describe(self, pictures: Sequence[Image.Image], phrase: str) -> list[View]:
+    def describe(self, pictures: Sequence[Image.Image], phrase: str) -> list[Embedded]:
         """Describe pictures of the class called `phrase`."""
 
 
@@ -71,6 +70,6 @@ class Matcher(Protocol):
         """Whether the guides should include each exemplar's mirror image."""
 
     def fit(
-        self, concepts: Sequence[str], guides: Sequence[Guide], sample: Sequence[View]
-    ) -> Callable[[Sequence[View]], list[Match]]:
+        self, concepts: Sequence[str], guides: Sequence[Support], sample: Sequence[Embedded]
+    ) -> Callable[[Sequence[Embedded]], list[Match]]:
         """Learn `concepts`, each of which is marked on at least one guide. Deterministic."""

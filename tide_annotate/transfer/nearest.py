@@ -6,11 +6,10 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from tide_annotate.transfer.interface import Guide, Match, View
-from tide_annotate.transfer.lanes import open_lanes
+from tide_annotate.transfer.interface import Embedded, Match, Support
+from tide_annotate.transfer.parallel import image_pool
 from tide_annotate.transfer.targets import coverage
-from tide_schema.metadata import Stage
-from tide_schema.records import MAP_SIZE
+from tide_schema.format import MAP_SIZE, Stage
 
 
 class Nearest:
@@ -24,27 +23,27 @@ class Nearest:
     mirrors = False
 
     def fit(
-        self, concepts: Sequence[str], guides: Sequence[Guide], sample: Sequence[View]
-    ) -> Callable[[Sequence[View]], list[Match]]:
+        self, concepts: Sequence[str], guides: Sequence[Support], sample: Sequence[Embedded]
+    ) -> Callable[[Sequence[Embedded]], list[Match]]:
         """Collect each concept's marked patches."""
         queries = [
             torch.cat([_marked(guide, concept) for guide in guides if concept in guide.marks]) for concept in concepts
         ]
 
-        def match(views: Sequence[View]) -> list[Match]:
-            with open_lanes() as lanes:
-                return lanes.each(partial(_match, queries), views)
+        def match(views: Sequence[Embedded]) -> list[Match]:
+            with image_pool() as pool:
+                return pool.each(partial(_match, queries), views)
 
         return match
 
 
-def _marked(guide: Guide, concept: str) -> torch.Tensor:
+def _marked(guide: Support, concept: str) -> torch.Tensor:
     """(patch, channel) unit descriptors of the patches half covered by a mark, or else most covered."""
     covered = coverage(guide.marks[concept].mask, guide.view.grid)
     return F.normalize(guide.view.grid.flatten(0, 1)[covered >= covered.max().clamp(max=0.5)], dim=1)
 
 
-def _match(queries: Sequence[torch.Tensor], view: View) -> Match:
+def _match(queries: Sequence[torch.Tensor], view: Embedded) -> Match:
     patches = F.normalize(view.grid.flatten(0, 1), dim=1)
     hits, confidence = torch.zeros(len(queries), len(patches)), torch.zeros(len(queries))
     for index, query in enumerate(queries):

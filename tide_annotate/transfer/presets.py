@@ -22,7 +22,7 @@ def choose(quality: str, features: str | None, device: torch.device) -> tuple[Fe
         raise TideError(f"There are no features {features!r}. Choose dinov2 or dift.")
     dinov2, matcher = presets[quality]
     if features == "dift" or (features is None and quality == "paper"):
-        from tide_annotate.transfer.dift import Dift
+        from tide_annotate.diffusion.dift import Dift
 
         return Dift(device), matcher
     return dinov2, matcher

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from tide_annotate.transfer.interface import View
+from tide_annotate.transfer.interface import Embedded
 
 
-def centre_of(views: Sequence[View]) -> torch.Tensor:
+def centre_of(views: Sequence[Embedded]) -> torch.Tensor:
     """(channel,) float32: the mean descriptor, with every picture counting alike."""
     return torch.stack([view.grid.mean((0, 1)) for view in views]).mean(0)
 
 
-def descriptors(view: View, centre: torch.Tensor) -> torch.Tensor:
+def descriptors(view: Embedded, centre: torch.Tensor) -> torch.Tensor:
     """(patch, channel + 1) float32: each patch's direction from the centre, and a 1 for the intercept."""
     return F.pad(F.normalize(view.grid.flatten(0, 1) - centre, dim=1), (0, 1), value=1)
 

@@ -8,12 +8,11 @@ import torch
 import torch.nn.functional as F
 
 from tide_annotate.transfer.edges import follow_edges
-from tide_annotate.transfer.interface import Guide, Match, View
-from tide_annotate.transfer.lanes import Lanes, open_lanes
+from tide_annotate.transfer.interface import Embedded, Match, Support
+from tide_annotate.transfer.parallel import ImagePool, image_pool
 from tide_annotate.transfer.regression import Equations, centre_of, descriptors
-from tide_annotate.transfer.targets import Lesson, beats_rivals, rivals
-from tide_schema.metadata import Stage
-from tide_schema.records import MAP_SIZE
+from tide_annotate.transfer.targets import PatchLabels, beats_rivals, rivals
+from tide_schema.format import MAP_SIZE, Stage
 
 _REVISION = "1"
 """Raise it with any change to the maps that the settings do not show, or a resumed build would mix them."""
@@ -29,7 +28,7 @@ class _Model:
     weights: torch.Tensor
     usual: torch.Tensor
 
-    def scores(self, view: View) -> torch.Tensor:
+    def scores(self, view: Embedded) -> torch.Tensor:
         return self.weights @ descriptors(view, self.centre).T
 
 
@@ -65,32 +64,34 @@ class Ridge:
         return Stage(name="ridge", revision=_REVISION, settings=asdict(self))
 
     def fit(
-        self, concepts: Sequence[str], guides: Sequence[Guide], sample: Sequence[View]
-    ) -> Callable[[Sequence[View]], list[Match]]:
+        self, concepts: Sequence[str], guides: Sequence[Support], sample: Sequence[Embedded]
+    ) -> Callable[[Sequence[Embedded]], list[Match]]:
         """Learn `concepts`, each of which is marked on at least one guide. Deterministic."""
-        with open_lanes() as lanes:
-            model = self._learn(concepts, guides, sample, lanes)
+        with image_pool() as pool:
+            model = self._learn(concepts, guides, sample, pool)
 
-        def match(views: Sequence[View]) -> list[Match]:
-            with open_lanes() as lanes:
-                return lanes.each(partial(self._match, model), views)
+        def match(views: Sequence[Embedded]) -> list[Match]:
+            with image_pool() as pool:
+                return pool.each(partial(self._match, model), views)
 
         return match
 
-    def _learn(self, concepts: Sequence[str], guides: Sequence[Guide], sample: Sequence[View], lanes: Lanes) -> _Model:
+    def _learn(
+        self, concepts: Sequence[str], guides: Sequence[Support], sample: Sequence[Embedded], pool: ImagePool
+    ) -> _Model:
         centre = centre_of([*sample, *(guide.view for guide in guides)])
         apart = rivals(concepts, guides)
-        lessons = lanes.each(lambda g: Lesson.of(concepts, g, descriptors(g.view, centre), apart), guides)
-        taught = lanes.total(Lesson.equations, lessons)
+        lessons = pool.each(lambda g: PatchLabels.of(concepts, g, descriptors(g.view, centre), apart), guides)
+        taught = pool.total(PatchLabels.equations, lessons)
         if any(mark.kind != "mask" for guide in guides for mark in guide.marks.values()):
             rough = taught.solve(self.guide_penalty)
-            lessons = lanes.each(lambda lesson: lesson.outlined(concepts, rough), lessons)
-            taught = Equations(taught.grams, lanes.total(lambda one: one.shares @ one.patches, lessons))
+            lessons = pool.each(lambda lesson: lesson.outlined(concepts, rough), lessons)
+            taught = Equations(taught.grams, pool.total(lambda one: one.shares @ one.patches, lessons))
 
         def calibrated(weights: torch.Tensor) -> _Model:
             usual = self.least_usual * _marked_strength(weights, lessons)
             if sample:
-                strengths = lanes.each(lambda view: _strength(weights @ descriptors(view, centre).T), sample)
+                strengths = pool.each(lambda view: _strength(weights @ descriptors(view, centre).T), sample)
                 usual = usual.maximum(torch.stack(strengths).quantile(0.75, 0))
             return _Model(centre, weights, usual.clamp(min=_TINY))
 
@@ -100,13 +101,13 @@ class Ridge:
         size = sum(view.grid.shape[0] * view.grid.shape[1] for view in sample)
         known = torch.cat([lesson.known for lesson in lessons], 1).sum(1, keepdim=True)
         trust = (self.sample_weight * known / size).clamp(max=1)
-        grams = trust[..., None] * lanes.total(lambda view: (x := descriptors(view, centre)).T @ x, sample)
+        grams = trust[..., None] * pool.total(lambda view: (x := descriptors(view, centre)).T @ x, sample)
         for _ in range(self.rounds):
-            moments = trust * lanes.total(partial(self._own_moments, model, apart), sample)
+            moments = trust * pool.total(partial(self._own_moments, model, apart), sample)
             model = calibrated((taught + Equations(grams, moments)).solve(self.sample_penalty))
         return model
 
-    def _own_moments(self, model: _Model, apart: torch.Tensor, view: View) -> torch.Tensor:
+    def _own_moments(self, model: _Model, apart: torch.Tensor, view: Embedded) -> torch.Tensor:
         """(concept, channel + 1) float32: the sum of the descriptors in the model's own maps of an image."""
         patches = descriptors(view, model.centre)
         scores = model.weights @ patches.T
@@ -114,7 +115,7 @@ class Ridge:
         belief = (_steadiness(scores, cut) / self.steady).clamp(max=1)
         return (belief[:, None] * ((scores > cut) & beats_rivals(scores, apart))) @ patches
 
-    def _match(self, model: _Model, view: View) -> Match:
+    def _match(self, model: _Model, view: Embedded) -> Match:
         scores = model.scores(view)
         evidence = _strength(scores) / (self.visible * model.usual)
         fine = follow_edges(scores.unflatten(1, view.grid.shape[:2]), view.picture, self.edge_steps)
@@ -137,7 +138,7 @@ def _steadiness(scores: torch.Tensor, cut: torch.Tensor) -> torch.Tensor:
     return inner / outer.clamp(min=1)
 
 
-def _marked_strength(weights: torch.Tensor, lessons: Sequence[Lesson]) -> torch.Tensor:
+def _marked_strength(weights: torch.Tensor, lessons: Sequence[PatchLabels]) -> torch.Tensor:
     """(concept,) float32: the mean strength on the guides where each concept is marked."""
     marked = torch.stack([lesson.shares.amax(1) > 0 for lesson in lessons])
     strengths = torch.stack([_strength(weights @ lesson.patches.T) for lesson in lessons])

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from tide_annotate.transfer.edges import follow_edges
-from tide_annotate.transfer.interface import Guide
+from tide_annotate.transfer.interface import Support
 from tide_annotate.transfer.regression import Equations
 
 _OVERLAP = 0.25
@@ -25,7 +25,7 @@ def coverage(mask: np.ndarray, grid: torch.Tensor) -> torch.Tensor:
     return F.adaptive_avg_pool2d(pixels[None], (grid.shape[0], grid.shape[1])).flatten().to(grid.device)
 
 
-def rivals(concepts: Sequence[str], guides: Sequence[Guide]) -> torch.Tensor:
+def rivals(concepts: Sequence[str], guides: Sequence[Support]) -> torch.Tensor:
     """(concept, concept) bool: the pairs that are marked together and lie apart, unlike an eye and a head.
 
     Points say nothing of this: those on a head may well miss the eye.
@@ -46,7 +46,7 @@ def beats_rivals(scores: torch.Tensor, apart: torch.Tensor) -> torch.Tensor:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class PatchLabels:
     """One guide, patch by patch.
 
     patches: (patch, channel) float32 descriptors.
@@ -54,13 +54,13 @@ class Lesson:
     known: (concept, patch) bool. A concept left unmarked is known only under the marks of its rivals.
     """
 
-    guide: Guide
+    guide: Support
     patches: torch.Tensor
     shares: torch.Tensor
     known: torch.Tensor
 
     @classmethod
-    def of(cls, concepts: Sequence[str], guide: Guide, patches: torch.Tensor, apart: torch.Tensor) -> "Lesson":
+    def of(cls, concepts: Sequence[str], guide: Support, patches: torch.Tensor, apart: torch.Tensor) -> "PatchLabels":
         """Read a guide's marks as they stand."""
         shares = patches.new_zeros(len(concepts), len(patches))
         for index, concept in enumerate(concepts):
@@ -73,7 +73,7 @@ class Lesson:
         """The least-squares problems that the guide poses."""
         return Equations.of(self.patches, self.shares, self.known)
 
-    def outlined(self, concepts: Sequence[str], weights: torch.Tensor) -> "Lesson":
+    def outlined(self, concepts: Sequence[str], weights: torch.Tensor) -> "PatchLabels":
         """Grow points, and shrink boxes, to the region that (concept, channel) `weights` score highly."""
         view, marks = self.guide.view, self.guide.marks
         shape = (view.grid.shape[0], view.grid.shape[1])

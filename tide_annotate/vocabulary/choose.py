@@ -6,12 +6,9 @@ from pathlib import Path
 
 from tide_annotate.bundled import bundled_file, bundled_stage
 from tide_annotate.vocabulary.files import concept_list, read_concepts
-from tide_schema import sample
-from tide_schema.listing import Listing
-from tide_schema.metadata import ConceptList, DatasetInfo, Stage
+from tide_schema.format import AnnotationSet, ConceptList, DatasetInfo, Exemplar, Stage
+from tide_schema.images import Listing, sample
 from tide_schema.names import lookup
-from tide_schema.reader import AnnotationSet
-from tide_schema.records import Exemplar
 
 
 def bundled_lists(dataset: DatasetInfo, classes: Collection[str], problems: list[str]) -> dict[str, ConceptList]:

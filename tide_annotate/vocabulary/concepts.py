@@ -7,10 +7,9 @@ from pathlib import Path
 from tide_annotate.vocabulary.choose import bundled_lists
 from tide_annotate.vocabulary.files import concept_line
 from tide_annotate.vocabulary.language_model import ask
-from tide_schema.benchmarks import find_benchmark
 from tide_schema.errors import TideError
-from tide_schema.metadata import ConceptList
-from tide_schema.sources import list_images
+from tide_schema.format import ConceptList
+from tide_schema.images import find_benchmark, list_images
 
 _HEADER = "# Each class's visible parts, and its phrase for prompts. Edit them, then build with --concepts."
 _UNANSWERED = "  # no answer: name its parts here"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from tide_schema.metadata import ConceptList, Stage
+from tide_schema.format import ConceptList, Stage
 from tide_schema.names import concept_name, fold, lookup, nearest
 
 MAX_BYTES = 2_000_000

@@ -13,11 +13,9 @@ from pydantic import ValidationError
 
 from tide_annotate.vocabulary.answers import PROMPT, Parts, tidy
 from tide_annotate.vocabulary.files import concept_list
-from tide_schema.atomic import write_file
-from tide_schema.cache import cache_folder
-from tide_schema.console import log, progress
 from tide_schema.errors import TideError, listed
-from tide_schema.metadata import ConceptList, Stage, json_id
+from tide_schema.format import ConceptList, Stage, json_id
+from tide_schema.runtime import cache_folder, log, progress, write_file
 
 if TYPE_CHECKING:
     from openai import OpenAI

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tide_schema.threads import map_ahead
+from tide_schema.runtime import map_ahead
 from tide_train.data.encoder import Encoder, Shot, as_batch
 from tide_train.data.parts import rank
 from tide_train.data.source import Example

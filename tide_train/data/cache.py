@@ -10,9 +10,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import nn
 
-from tide_schema.atomic import write_file
-from tide_schema.cache import cache_folder
 from tide_schema.errors import TideError
+from tide_schema.runtime import cache_folder, write_file
 from tide_train.model.backbones import Features
 
 _BOUND = "TIDE_FEATURE_CACHE_GB"

@@ -7,11 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tide_schema.console import progress
 from tide_schema.errors import TideError, listed
-from tide_schema.listing import ImageFile
-from tide_schema.pictures import UnreadableImage
-from tide_schema.threads import map_ahead
+from tide_schema.images import ImageFile, UnreadableImage
+from tide_schema.runtime import map_ahead, progress
 from tide_train.data.cache import FeatureCache
 from tide_train.data.views import render
 from tide_train.model.backbones import Backbone, Features

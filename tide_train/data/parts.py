@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 
-from tide_schema.listing import ImageFile
+from tide_schema.images import ImageFile
 from tide_train.evaluation.results import Part
 
 

@@ -10,11 +10,8 @@ import torch
 from torch import Tensor
 
 from tide_schema import AnnotationSet, TideError
-from tide_schema.join import find_images
-from tide_schema.listing import ImageFile
-from tide_schema.metadata import json_id
-from tide_schema.reader import DomainMaps
-from tide_schema.records import ImageRecord
+from tide_schema.format import DomainMaps, ImageRecord, json_id
+from tide_schema.images import ImageFile, find_images
 from tide_train.data.views import WHOLE, Box, pool_maps
 from tide_train.recipes import Recipe
 

@@ -5,11 +5,9 @@ from itertools import product
 from pathlib import Path
 
 from tide_schema import AnnotationSet, TideError, open_set
-from tide_schema.arguments import as_list
-from tide_schema.atomic import write_file
-from tide_schema.console import log
-from tide_schema.files import file_sha256
-from tide_schema.join import dataset_of
+from tide_schema.format import file_sha256
+from tide_schema.images import dataset_of
+from tide_schema.runtime import as_list, log, write_file
 from tide_train import recipes, runs
 from tide_train.devices import choose_device, describe_hardware
 from tide_train.evaluation.evaluate import check_part, evaluate

@@ -5,12 +5,9 @@ from pathlib import Path
 from typing import get_args
 
 from tide_schema import AnnotationSet, TideError
-from tide_schema.arguments import as_list
-from tide_schema.atomic import write_file
-from tide_schema.console import log
-from tide_schema.join import Finder, dataset_of
-from tide_schema.listing import ImageFile
+from tide_schema.images import Finder, ImageFile, dataset_of
 from tide_schema.names import lookup
+from tide_schema.runtime import as_list, log, write_file
 from tide_train import runs
 from tide_train.data.origin import data_of, set_of, source_of
 from tide_train.data.parts import choose_part

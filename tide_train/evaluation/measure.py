@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tide_schema.listing import ImageFile
+from tide_schema.images import ImageFile
 from tide_train.data.encoder import Encoder
 from tide_train.data.source import Example, labels_and_maps
 from tide_train.data.views import PLAIN

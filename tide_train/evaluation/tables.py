@@ -11,7 +11,7 @@ from statistics import fmean
 from pydantic import BaseModel, ValidationError
 
 from tide_schema.errors import TideError
-from tide_schema.metadata import Stage
+from tide_schema.format import Stage
 from tide_train.evaluation.results import Evaluation, describe_subset
 from tide_train.recipes import Recipe
 from tide_train.runs import SetInfo, borrowed_note

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from tide_schema.errors import TideError
-from tide_schema.listing import ImageFile
+from tide_schema.images import ImageFile
 from tide_train.data.encoder import Encoder, Shot
 from tide_train.data.views import PLAIN
 from tide_train.devices import choose_device

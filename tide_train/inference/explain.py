@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps, get_data_path
 from PIL import Image, ImageDraw, ImageFont
 
-from tide_schema.listing import ImageFile
+from tide_schema.images import ImageFile
 from tide_train.inference.classifier import Classifier, Verdict
 from tide_train.inference.masking import Look
 from tide_train.text import printable

@@ -6,11 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from tide_schema.arguments import as_list
-from tide_schema.console import log
 from tide_schema.errors import TideError
-from tide_schema.folders import walk
-from tide_schema.listing import ImageFile
+from tide_schema.images import ImageFile, walk
+from tide_schema.runtime import as_list, log
 from tide_train.data.views import PLAIN
 from tide_train.inference.classifier import Classifier, Verdict, check_correction, from_pretrained
 from tide_train.inference.masking import Look

@@ -14,10 +14,9 @@ import torch
 from accelerate import Accelerator
 
 from tide_schema import AnnotationSet, TideError, open_set
-from tide_schema.arguments import as_list
-from tide_schema.console import log
 from tide_schema.errors import listed
-from tide_schema.metadata import json_id
+from tide_schema.format import json_id
+from tide_schema.runtime import as_list, log
 from tide_train import recipes, runs
 from tide_train.data.batches import Batches, fixed_shots
 from tide_train.data.encoder import Encoder

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from tide_schema import AnnotationSet, TideError
-from tide_schema.atomic import write_file
+from tide_schema.runtime import write_file
 from tide_train import runs
 from tide_train.data.encoder import Encoder
 from tide_train.data.origin import data_of, set_of, source_of

@@ -13,9 +13,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from tide_schema.atomic import write_file
-from tide_schema.console import log, progress
 from tide_schema.errors import TideError
+from tide_schema.runtime import log, progress, write_file
 from tide_train.data.batches import Batch, Batches
 from tide_train.model.network import Network
 from tide_train.recipes import Recipe

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tide_schema.atomic import write_file
 from tide_schema.errors import TideError
+from tide_schema.runtime import write_file
 from tide_train import runs
 
 _LOCK = ".tide-lock"

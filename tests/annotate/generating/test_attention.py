@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 
 from tests.annotate.generating.pipelines import small_pipeline, tokenizer
-from tide_annotate.exemplars.attention import LEVEL_WEIGHTS, binarise, recording
-from tide_annotate.exemplars.checkpoint import Checkpoint
-from tide_annotate.exemplars.painter import Painter
-from tide_annotate.exemplars.prompts import make_prompts
+from tide_annotate.diffusion.attention import LEVEL_WEIGHTS, binarise, recording
+from tide_annotate.diffusion.checkpoint import Checkpoint
+from tide_annotate.diffusion.painter import Painter
+from tide_annotate.diffusion.prompts import make_prompts
 from tide_schema import TideError
 
 CPU = torch.device("cpu")

@@ -9,9 +9,10 @@ import torch
 
 from tests.annotate.generating.pipelines import published_dift, small_pipeline
 from tests.hub import hub_fixture  # noqa: F401
-from tide_annotate.exemplars.checkpoint import Checkpoint
-from tide_annotate.transfer.dift import Dift, picture_seed
-from tide_schema import TideError, sample
+from tide_annotate.diffusion.checkpoint import Checkpoint
+from tide_annotate.diffusion.dift import Dift, picture_seed
+from tide_schema import TideError
+from tide_schema.images import sample
 
 CPU = torch.device("cpu")
 PICTURES = [sample.draw("cartoon", "car", index)[0].resize((90 + 40 * index, 70)) for index in range(3)]

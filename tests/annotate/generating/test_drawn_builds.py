@@ -15,11 +15,12 @@ from tests.sets import encoded, write_sample_folder
 from tide_annotate import build, show, validate
 from tide_annotate.building.annotate import Annotator
 from tide_annotate.cli import app
-from tide_annotate.exemplars import generate
-from tide_annotate.exemplars.checkpoint import SD21_BASE
-from tide_annotate.exemplars.kept import Painting
-from tide_annotate.transfer.dift import Dift
-from tide_schema import TideError, open_set, sample
+from tide_annotate.diffusion import generate
+from tide_annotate.diffusion.checkpoint import SD21_BASE
+from tide_annotate.diffusion.dift import Dift
+from tide_annotate.diffusion.kept import Painting
+from tide_schema import TideError, open_set
+from tide_schema.images import sample
 
 
 def generated(folder):

@@ -15,8 +15,8 @@ from tide_annotate.vocabulary.answers import tidy
 from tide_annotate.vocabulary.files import read_concepts
 from tide_annotate.vocabulary.language_model import ask
 from tide_schema import TideError
-from tide_schema.benchmarks import BENCHMARKS
-from tide_schema.metadata import Stage
+from tide_schema.format.metadata import Stage
+from tide_schema.images.benchmarks import BENCHMARKS
 
 BAD = {
     "refused": {"finish_reason": "stop", "message": {"content": None, "refusal": "No."}},

@@ -10,9 +10,9 @@ from PIL import Image
 from tests.sets import encoded, sample_truth, write_sample_set
 from tide_annotate.review.show import show
 from tide_schema import SetWriter, open_set
-from tide_schema.metadata import ConceptList, DatasetInfo, Provenance, Stage
-from tide_schema.pictures import identify
-from tide_schema.records import Annotation, Exemplar, ImageRecord, Mark
+from tide_schema.format.metadata import ConceptList, DatasetInfo, Provenance, Stage
+from tide_schema.format.records import Annotation, Exemplar, ImageRecord, Mark
+from tide_schema.images.pictures import identify
 
 playwright = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

@@ -13,8 +13,8 @@ from tide_annotate.review.drawing import overlaid
 from tide_annotate.review.show import show
 from tide_annotate.review.tiles import Marked, Tile, colour, read_entries
 from tide_schema import AnnotationSet, TideError, open_set, validate
-from tide_schema.metadata import DatasetInfo
-from tide_schema.pictures import identify
+from tide_schema.format.metadata import DatasetInfo
+from tide_schema.images.pictures import identify
 
 GREY = (176, 176, 176)
 

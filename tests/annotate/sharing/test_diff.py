@@ -3,7 +3,7 @@ import pytest
 from tests.hub import hub_fixture  # noqa: F401
 from tests.schema.tiny import CONCEPTS, HIDDEN, ROWS, SNOUT, TAIL, box, exemplar, write_tiny_set
 from tide_annotate import diff
-from tide_schema.metadata import Provenance
+from tide_schema.format.metadata import Provenance
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from tests.hub import LFS_BYTES, TOKEN, hub_fixture  # noqa: F401
 from tests.schema.tiny import ROWS, SNOUT, TAIL, contents, write_tiny_set
 from tide_annotate import build, diff, export, push
 from tide_schema import FormatError, TideError, open_set, validate
-from tide_schema.metadata import Provenance, Stage
+from tide_schema.format.metadata import Provenance, Stage
 
 REPO = "user/pets"
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from tide_annotate.transfer.interface import Guide, View
-from tide_schema.records import MAP_SIZE, Mark
+from tide_annotate.transfer.interface import Embedded, Support
+from tide_schema.format.records import MAP_SIZE, Mark
 
 CONCEPTS = ["head", "body", "tail"]
 COLOURS = {"head": (220, 40, 40), "body": (40, 200, 40), "tail": (40, 40, 220), "eye": (250, 250, 0)}
@@ -30,12 +30,12 @@ def scene(seed, parts=CONCEPTS, shape=(14, 14), channels=48):
             pixels[cells[name]] = colour
     picture = Image.fromarray(pixels).resize((shape[1] * 9, shape[0] * 9), Image.NEAREST)
     masks = {name: np.array(Image.fromarray(cells[name]).resize((MAP_SIZE, MAP_SIZE))) for name in parts}
-    return View(picture, torch.from_numpy(grid).float()), masks
+    return Embedded(picture, torch.from_numpy(grid).float()), masks
 
 
 def guide(seed, marked=None, mark=Mark, **options):
     view, masks = scene(seed, **options)
-    return Guide(view, {name: mark(masks[name]) for name in (masks if marked is None else marked)})
+    return Support(view, {name: mark(masks[name]) for name in (masks if marked is None else marked)})
 
 
 def sample(count=6, **options):

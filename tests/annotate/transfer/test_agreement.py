@@ -3,14 +3,14 @@ import pytest
 
 from tests.annotate.transfer.scenes import CONCEPTS, guide, point, scene
 from tide_annotate.transfer.agreement import cross_check
-from tide_annotate.transfer.interface import Guide
-from tide_schema.records import Mark
+from tide_annotate.transfer.interface import Support
+from tide_schema.format.records import Mark
 
 either = pytest.mark.parametrize("strict", [True, False])
 
 
 def renamed(one, **names):
-    return Guide(one.view, {names.get(name, name): mark for name, mark in one.marks.items()})
+    return Support(one.view, {names.get(name, name): mark for name, mark in one.marks.items()})
 
 
 def kept(guides, strict, concepts=CONCEPTS):
@@ -42,7 +42,7 @@ def test_swapped_names_are_dropped_when_strict_and_otherwise_put_back():
 @either
 def test_a_mark_on_the_background_is_dropped(strict):
     view, masks = scene(2)
-    stray = Guide(view, {"head": Mark(~np.any(list(masks.values()), axis=0))})
+    stray = Support(view, {"head": Mark(~np.any(list(masks.values()), axis=0))})
     assert kept([guide(0), guide(1), stray], strict) == [set(CONCEPTS), set(CONCEPTS), set()]
 
 

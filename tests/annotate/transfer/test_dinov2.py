@@ -17,8 +17,8 @@ from safetensors.torch import load_file
 from tide_annotate.transfer.dinov2 import MODEL, REVISION, Dinov2
 from tide_annotate.transfer.presets import choose
 from tide_annotate.transfer.vit import Vit
-from tide_schema import sample
 from tide_schema.errors import TideError
+from tide_schema.images import sample
 
 CPU = torch.device("cpu")
 

@@ -7,7 +7,7 @@ import torch
 from tests.annotate.transfer.scenes import CONCEPTS, guide, point, sample, scene
 from tide_annotate.transfer.nearest import Nearest
 from tide_annotate.transfer.ridge import Ridge
-from tide_schema.records import MAP_SIZE, Mark
+from tide_schema.format.records import MAP_SIZE, Mark
 
 pytestmark = pytest.mark.parametrize("matcher", [Ridge(), Nearest()], ids=["ridge", "nearest"])
 

@@ -11,7 +11,7 @@ from tests.annotate.transfer.scenes import CONCEPTS, guide, point, scene
 from tide_annotate.transfer.edges import SIDE, follow_edges
 from tide_annotate.transfer.nearest import Nearest
 from tide_annotate.transfer.regression import Equations, descriptors
-from tide_annotate.transfer.targets import Lesson, beats_rivals, rivals
+from tide_annotate.transfer.targets import PatchLabels, beats_rivals, rivals
 
 
 def test_ridge_is_least_squares_on_the_known_patches():
@@ -70,7 +70,7 @@ def test_rivals_are_marked_together_and_apart():
 def test_an_unmarked_concept_is_known_only_under_its_rivals():
     concepts = ["head", "eye", "body"]
     apart, one = rivals(concepts, [guide(0, parts=concepts)]), guide(1, ["head"])
-    known = Lesson.of(concepts, one, one.view.grid.flatten(0, 1), apart).known
+    known = PatchLabels.of(concepts, one, one.view.grid.flatten(0, 1), apart).known
     assert known[0].all() and not known[1].any()
     assert known[2].tolist() == one.marks["head"].mask[8::16, 8::16].flatten().tolist()
 
@@ -78,7 +78,7 @@ def test_an_unmarked_concept_is_known_only_under_its_rivals():
 def test_an_unmarked_concept_is_not_learnt_as_background():
     guides = [guide(0), *(guide(seed, ["body"]) for seed in range(1, 6))]
     apart = rivals(CONCEPTS, guides)
-    first, *rest = (Lesson.of(CONCEPTS, one, descriptors(one.view, torch.zeros(48)), apart) for one in guides)
+    first, *rest = (PatchLabels.of(CONCEPTS, one, descriptors(one.view, torch.zeros(48)), apart) for one in guides)
     weights = sum((lesson.equations() for lesson in rest), first.equations()).solve(1)
     # As background, the five unmarked heads would pull a head's score down to a sixth.
     assert (first.patches @ weights[0])[first.shares[0] > 0].mean() > 0.8

@@ -6,9 +6,9 @@ import torch
 from PIL import Image
 
 from tests.annotate.transfer.scenes import CONCEPTS, guide, iou, point, sample, scene
-from tide_annotate.transfer.interface import View
+from tide_annotate.transfer.interface import Embedded
 from tide_annotate.transfer.ridge import Ridge
-from tide_schema.records import Mark
+from tide_schema.format.records import Mark
 
 
 def ious(guides, concepts=CONCEPTS, images=6):
@@ -45,7 +45,7 @@ def test_a_missing_part_is_not_visible(images):
 def test_a_vague_map_is_trusted_less():
     view, _ = scene(50)
     blurred = torch.nn.functional.avg_pool2d(view.grid.permute(2, 0, 1), 3, 1, 1).permute(1, 2, 0)
-    sharp, vague = Ridge().fit(CONCEPTS, [guide(0)], sample())([view, View(Image.new("RGB", (99, 99)), blurred)])
+    sharp, vague = Ridge().fit(CONCEPTS, [guide(0)], sample())([view, Embedded(Image.new("RGB", (99, 99)), blurred)])
     assert vague.masks.any(axis=(1, 2)).all() and (vague.confidence < sharp.confidence).all()
 
 

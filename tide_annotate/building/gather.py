@@ -1,0 +1,90 @@
+"""Collect the exemplars that need no model: an earlier set's or the bundled ones, and the user's on top."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
+
+from tide_annotate.bundled import bundled_file, bundled_stage
+from tide_annotate.marks.files import read_marks
+from tide_annotate.marks.resolve import dataset_exemplar
+from tide_annotate.marks.shapes import draw_mark
+from tide_schema.errors import TideError, listed
+from tide_schema.format import AnnotationSet, ConceptList, Exemplar, Mark, Stage
+from tide_schema.images import Finder, ImageFile, Listing, Wanted, dataset_of, sample
+from tide_schema.names import lookup
+from tide_schema.runtime import log
+
+_SAMPLE_EXEMPLARS = 2
+
+
+def bundled_exemplars(listing: Listing, finder: Finder, problems: list[str]) -> tuple[list[Exemplar], list[Stage]]:
+    """The bundled marks whose images this copy of the dataset has, and their source."""
+    stage, path = bundled_stage(listing.info), bundled_file(listing.info, "marks.json")
+    if stage is None or not (path.exists() or listing.info.name == "sample"):
+        return [], []
+    made_by, exemplars = stage.made_by or "", []
+    if listing.info.name == "sample":
+        for file in listing.files:
+            for index in range(_SAMPLE_EXEMPLARS):
+                if file.key == sample.key(file.domain, file.label, index):
+                    truth = sample.draw(file.domain, file.label, index)[1]
+                    marks = {concept: Mark(mask, "mask", made_by) for concept, mask in truth.items()}
+                    exemplars.append(replace(dataset_exemplar(file), marks=marks))
+        return exemplars, [stage]
+
+    drawings = read_marks([path], problems)
+    for drawing in drawings:
+        for file in finder.find(Wanted(drawing.name, drawing.sha256 or "", drawing.fingerprint or ""))[:1]:
+            exemplar, by_concept = dataset_exemplar(file), attrgetter("concept")
+            size = drawing.size or (exemplar.width, exemplar.height)
+            concepts = groupby(sorted(drawing.shapes, key=by_concept), by_concept)
+            marks = {c: mark for c, shapes in concepts if (mark := draw_mark(list(shapes), size, made_by))}
+            exemplars.append(replace(exemplar, marks=marks))
+    if missing := len(drawings) - len(exemplars):
+        log.warning(f"{missing} of the {len(drawings)} images with bundled marks are not in this copy of the dataset.")
+    return exemplars, [stage]
+
+
+def earlier_exemplars(earlier: AnnotationSet, listing: Listing, finder: Finder) -> tuple[list[Exemplar], list[Stage]]:
+    """An earlier set's exemplars of this dataset's classes, with their pictures, and their sources."""
+    classes, exemplars, missing = listing.classes, [], []
+    elsewhere: Finder | None = None
+    for exemplar in earlier.exemplars:
+        if (label := lookup(exemplar.label, classes)) is None:
+            continue
+        if exemplar.source != "generated" and (here := finder.find(exemplar)):
+            exemplar = replace(dataset_exemplar(here[0]), marks=exemplar.marks)
+        elif exemplar.source == "dataset":
+            elsewhere = elsewhere or Finder(_original_files(earlier))
+            exemplar = replace(exemplar, picture=next((file.read() for file in elsewhere.find(exemplar)), None))
+        if exemplar.picture is None:
+            missing.append(exemplar.key)
+        exemplars.append(replace(exemplar, label=label))
+    if missing:
+        raise TideError(
+            f"{earlier.ref} only refers to the pictures of {len(missing)} exemplars, and they are not on this machine. "
+            f"Add them to the dataset, or use --marks instead:{listed(missing)}"
+        )
+    reused = Stage(name="earlier-set", revision=earlier.manifest.content_id)
+    return exemplars, [*(s for s in earlier.manifest.provenance.exemplars if s.name != reused.name), reused]
+
+
+def _original_files(earlier: AnnotationSet) -> list[ImageFile]:
+    try:
+        return dataset_of(earlier).files
+    except TideError:
+        return []
+
+
+def merged(exemplars: Iterable[Exemplar], lists: Mapping[str, ConceptList]) -> list[Exemplar]:
+    """One exemplar a picture, in a fixed order, with its marks of listed concepts; the later mark wins."""
+    found: dict[tuple[str, str, str], Exemplar] = {}
+    for exemplar in exemplars:
+        concepts = lists[exemplar.label].concepts if exemplar.label in lists else []
+        identity = (exemplar.label, exemplar.domain or "", exemplar.sha256)
+        marks = {lookup(name, concepts): mark for name, mark in exemplar.marks.items()}
+        earlier = found[identity].marks if identity in found else {}
+        ordered = {concept: mark for concept in concepts if (mark := marks.get(concept) or earlier.get(concept))}
+        found[identity] = replace(exemplar, marks=ordered)
+    return [found[identity] for identity in sorted(found) if found[identity].marks]

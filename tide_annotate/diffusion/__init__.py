@@ -1,0 +1,1 @@
+"""The paper's pipeline: exemplars from Stable Diffusion, and DIFT features."""

@@ -1,1 +1,0 @@
-"""Pictures with maps of some concepts: marked, bundled, reused or generated."""

@@ -1,0 +1,1 @@
+"""Marks that people made on pictures, from COCO and LabelMe files."""
