@@ -3,14 +3,16 @@ import pickle
 import shutil
 from pathlib import Path
 
+import httpx2
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 
 from tests.hub import hub_fixture  # noqa: F401
 from tests.schema.tiny import contents, write_tiny_set
 from tide_schema import FormatError, TideError, open_set, validate
 from tide_schema.format.metadata import content_id
 from tide_schema.hub.snapshots import model_folder
+from tide_schema.images import list_images
 
 REPO = "user/pets"
 
@@ -122,3 +124,26 @@ def test_a_model_is_its_own_files_from_one_commit(hub, commit):
     assert {path.name for path in folder.iterdir()} == set(files)
     hub.fault = lambda request: "drop"
     assert model_folder("user/model", wanted) == model_folder(folder, wanted) == folder
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [RuntimeError("Data processing error: CAS service error: 429"), httpx2.RemoteProtocolError("Server disconnected")],
+    ids=["xet", "httpx"],
+)
+def test_a_failed_transfer_is_explained(hub, commit, monkeypatch, failure):
+    def fail(*args, **kwargs):
+        raise failure
+
+    hub.seed("user/model", {"run.json": b"{}"}, repo_type="model")
+    hub.seed("user/images", {"train.parquet": b"never read"})
+    found = open_set(REPO)
+    monkeypatch.setattr(file_download, "_download_to_tmp_and_move", fail)
+    monkeypatch.setattr("datasets.load_dataset", fail)
+    for download in (
+        lambda: found.domain("photo"),
+        lambda: model_folder("user/model", ["run.json"]),
+        lambda: list_images("user/images"),
+    ):
+        with pytest.raises(TideError, match=f"(?s){failure}.*connection"):
+            download()

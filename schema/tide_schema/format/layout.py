@@ -7,6 +7,7 @@ from typing import Any
 
 from tide_schema.format.metadata import Manifest
 from tide_schema.hub.snapshots import CARD
+from tide_schema.runtime import replace
 
 MANIFEST = "manifest.json"
 CONCEPTS = "concepts.json"
@@ -21,7 +22,7 @@ IMAGES = "images.parquet"
 MAPS = "maps.zarr"
 MAPS_TABLE = "maps.parquet"
 
-WORK = ".tide-work"
+WORK = replace.WORK
 """An unfinished build's files, inside the set's folder; no part of the set."""
 
 SAFE_PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)

@@ -32,7 +32,8 @@ from tide_schema.format.metadata import (
 from tide_schema.format.reader import AnnotationSet, open_set
 from tide_schema.format.records import MAP_SIZE, Annotation, Exemplar, ImageRecord
 from tide_schema.format.rules import Rules
-from tide_schema.format.staging import staged
+from tide_schema.format.staging import claim
+from tide_schema.runtime.replace import replacing
 
 _ROW_GROUP = 2048
 _IMAGE_FIELDS = [field.name for field in fields(ImageRecord)]
@@ -79,9 +80,11 @@ class SetWriter:
             self._rules.check_exemplar(exemplar)
 
     def __enter__(self) -> Self:
-        self._stack = ExitStack()
-        self._new = self._stack.enter_context(staged(self._folder))
-        self._stack.push(self._finish)
+        with ExitStack() as stack:
+            stack.enter_context(claim(self._folder))
+            self._new = stack.enter_context(replacing(self._folder, layout.TOP_LEVEL))
+            stack.push(self._finish)
+            self._stack = stack.pop_all()
         return self
 
     def __exit__(

@@ -14,7 +14,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, Re
 from huggingface_hub.utils import validate_repo_id
 
 from tide_schema.errors import TideError
-from tide_schema.hub.snapshots import CARD, LOG_IN, NOUNS, REPO_ID, TIMEOUT, NotOnHub, explained, in_order
+from tide_schema.hub.snapshots import CARD, LOG_IN, NOUNS, REPO_ID, TIMEOUT, NotOnHub, downloading, explained, in_order
 
 Visibility = Literal["private", "public"]
 
@@ -107,7 +107,7 @@ class Destination:
 
     def read(self, path: str, revision: str | None = None) -> bytes:
         """A file at a commit, by default the newest of the main branch."""
-        with explained(self.repo, self._type):
+        with downloading(self.repo, self._type):
             local = self._api.hf_hub_download(self.repo, path, repo_type=self._type, revision=revision or self.head)
         return Path(local).read_bytes()
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tide_schema.errors import TideError
+from tide_schema.runtime.console import disk_fault
 
 CARD = "README.md"
 REPO_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -37,7 +38,7 @@ class Snapshot:
 
         known = try_to_load_from_cache(self.repo, path, revision=self.commit, repo_type=self.repo_type)
         if known is None:
-            with explained(self.repo, self.repo_type), suppress(RemoteEntryNotFoundError):
+            with downloading(self.repo, self.repo_type), suppress(RemoteEntryNotFoundError):
                 hf_hub_download(self.repo, path, revision=self.commit, repo_type=self.repo_type)
         return self.folder / path
 
@@ -62,7 +63,7 @@ def open_snapshot(ref: str | Path, repo_type: str, marker: str) -> Snapshot:
 
     revision = revision or "main"
     try:
-        with explained(repo, repo_type, revision):
+        with downloading(repo, repo_type, revision):
             if not isinstance(try_to_load_from_cache(repo, marker, revision=revision, repo_type=repo_type), str):
                 # This fails at once, where a download would go on trying for half a minute.
                 HfApi().repo_info(repo, repo_type=repo_type, revision=revision, timeout=TIMEOUT)
@@ -114,9 +115,25 @@ def explained(repo: str, repo_type: str, revision: str = "main", *, sending: boo
         raise
 
 
+@contextmanager
+def downloading(repo: str, repo_type: str = "model", revision: str = "main") -> Iterator[None]:
+    """Turn any failure to download from `repo` into a `TideError` that gives the cause and the cure."""
+    try:
+        with explained(repo, repo_type, revision):
+            yield
+    # Xet, the Hub's default transport, reports a 429, a 503 and a dropped connection alike as a RuntimeError.
+    except (OSError, RuntimeError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise TideError(
+            f"Could not download {repo} from the Hub ({cause}). Check the connection and run the command again."
+        ) from error
+
+
 def _explanation(error: BaseException, repo: str, repo_type: str, revision: str) -> TideError | None:
     from huggingface_hub import HfApi, errors
 
+    if fault := disk_fault(error):
+        return TideError(fault)
     if isinstance(error, errors.HFValidationError):
         return TideError(f"{repo} is not a valid name on the Hub. {error}")
     if isinstance(error, errors.RevisionNotFoundError):

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from tide_schema.errors import TideError
 from tide_schema.runtime.atomic import writing
-from tide_schema.runtime.console import progress
+from tide_schema.runtime.console import disk_fault, progress
 from tide_schema.runtime.threads import map_ahead
 
 _NAME_COLUMNS = ("image.path", "label", "domain", "image_path")
@@ -43,7 +43,9 @@ def hub_errors(repo: str) -> Iterator[None]:
 
     try:
         yield
-    except (OSError, HTTPError, ValueError) as error:
+    except (OSError, HTTPError, ValueError, RuntimeError) as error:  # Xet's failures are RuntimeErrors.
+        if fault := disk_fault(error):
+            raise TideError(fault) from error
         raise TideError(
             f"{repo} is no folder, and could not be read from the Hub: {str(error).strip().partition(chr(10))[0]}\n"
             "Check the name and the connection, or give a copy on disk with --data."

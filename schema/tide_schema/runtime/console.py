@@ -3,17 +3,26 @@
 import errno
 import io
 import logging
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 
 from tide_schema.errors import TideError
+from tide_schema.runtime.cache import cache_root
 
 log = logging.getLogger("tide")
 
 _SECONDS_BETWEEN_LINES = 15
+_DISK_FAULTS = {
+    errno.ENOSPC: ("No space left on the disk", "Free some space and run the command again."),
+    errno.EDQUOT: ("Your disk quota is used up", "Free some space and run the command again."),
+    errno.EROFS: ("The disk is read-only", "Choose a place that you can write to with --out."),
+    errno.EACCES: ("Permission denied", "Change its permissions, or choose another place."),
+}
 
 
 @contextmanager
@@ -57,5 +66,20 @@ def run_command(app: Callable[[], object], extra: str) -> None:
     except ModuleNotFoundError as error:
         sys.exit(f"Error: {error.name} is not installed. In the project's folder, run: pip install '.[{extra}]'")
     except OSError as error:
-        cure = " Free some space and run the command again." if error.errno == errno.ENOSPC else ""
-        sys.exit(f"Error: {error}.{cure}")
+        sys.exit(f"Error: {disk_fault(error) or error}")
+
+
+def disk_fault(error: BaseException) -> str | None:
+    """The cause and the cure if the error is that of a full or read-only disk or of a denied access, else None."""
+    if not isinstance(error, OSError) or error.errno not in _DISK_FAULTS:
+        return None
+    cause, cure = _DISK_FAULTS[error.errno]
+    if not isinstance(error.filename, str | os.PathLike):
+        return f"{cause}. {cure}"
+    from huggingface_hub.constants import HF_HOME
+
+    path = Path(error.filename).absolute()
+    for root, variable in ((cache_root().absolute(), "TIDE_CACHE"), (Path(HF_HOME).absolute(), "HF_HOME")):
+        if path.is_relative_to(root) or root.is_relative_to(path):
+            return f"{cause}: {path}. Set {variable} to a folder that you can write to and that has room."
+    return f"{cause}: {path}. {cure}"
