@@ -23,9 +23,9 @@ import torch
 import typer
 from transformers import AutoModel
 
-from tide_annotate.transfer.dinov2 import MODEL, REVISION
 from tide_schema.images.pictures import load_picture
 from tide_schema.images.sources import list_images
+from tide_vision import DEFAULT_BACKBONE, describe_backbone
 
 _BUILD = """
 import sys, tide_annotate
@@ -63,7 +63,8 @@ def main(
     baseline_images: int = 32,
     device: str = "cpu",
 ) -> None:
-    model = AutoModel.from_pretrained(MODEL, revision=REVISION, dtype=torch.float32).to(device).eval()
+    pinned = describe_backbone(DEFAULT_BACKBONE)
+    model = AutoModel.from_pretrained(pinned.repo, revision=pinned.revision, dtype=torch.float32).to(device).eval()
     files = list_images(str(images)).files[:baseline_images]
     pictures = np.stack([load_picture(file.read()).resize((448, 448)) for file in files])
     pixels = ((torch.from_numpy(pictures) / 255 - 0.45) / 0.225).permute(0, 3, 1, 2).contiguous().to(device)

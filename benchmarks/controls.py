@@ -23,8 +23,8 @@ from tide_schema.images.join import find_images
 from tide_train import recipe
 from tide_train.data.encoder import Encoder
 from tide_train.data.views import PLAIN
-from tide_train.devices import choose_device
 from tide_train.model.backbones import new_backbone
+from tide_vision import choose_device
 
 FITTED_PATCHES = 5000
 

@@ -24,9 +24,9 @@ from tide_train.data.encoder import Encoder
 from tide_train.data.parts import choose_part
 from tide_train.data.source import read_source
 from tide_train.data.views import PLAIN
-from tide_train.devices import choose_device
 from tide_train.evaluation.measure import auroc as area_under_roc
 from tide_train.model.backbones import new_backbone
+from tide_vision import choose_device
 
 INPUTS = {"token": [0], "mean patch": [1], "both": [0, 1]}
 INVERSE_PENALTIES = (0.01, 0.1, 1, 10, 100, 1000)

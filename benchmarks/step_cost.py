@@ -24,10 +24,10 @@ from tide_train import recipe
 from tide_train.data.batches import Batches
 from tide_train.data.encoder import Encoder
 from tide_train.data.source import read_source
-from tide_train.devices import choose_device
 from tide_train.model.backbones import new_backbone
 from tide_train.model.network import Network
 from tide_train.training.trainer import Trainer, new_accelerator
+from tide_vision import choose_device
 
 
 def main(annotations: str, source: str = "photo", data: Path | None = None, rounds: int = 5) -> None:

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, TypeVar, cast
 
-from tide_schema.errors import TideError
-
 if TYPE_CHECKING:
     import torch
 
@@ -24,16 +22,9 @@ class Workers:
 
     def device(self, name: str | None) -> "torch.device":
         """The named device, or else this process's GPU, or else the CPU."""
-        import torch
+        from tide_vision import choose_device
 
-        if name:
-            try:
-                return torch.empty(0, device=name).device
-            except (RuntimeError, AssertionError) as error:
-                raise TideError(f"The device {name!r} cannot be used here. Try cpu, cuda, cuda:1 or mps.") from error
-        if torch.cuda.is_available():
-            return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+        return choose_device(name)
 
     def share(self, work: Sequence[T]) -> Sequence[T]:
         """This process's part: one unbroken run, so that it fits few matchers."""

@@ -96,9 +96,9 @@ def _worst(annotations: AnnotationSet, domains: list[str], count: int, data: str
 
 
 def _typical(listing: Listing, domains: list[str], count: int, device: str | None) -> list[ImageFile]:
-    from tide_annotate.transfer.dinov2 import Dinov2
+    from tide_annotate.transfer.backbone import BackboneFeatures
 
-    features = Dinov2(Workers().device(device), patches=(64, 64), layers=(12,))
+    features = BackboneFeatures(Workers().device(device), patches=(64, 64), layers=(12,))
     groups, chosen = defaultdict(list), []
     for file in listing.files:
         if file.domain in domains and file.split != "test":

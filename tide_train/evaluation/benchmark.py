@@ -9,12 +9,12 @@ from tide_schema.format import file_sha256
 from tide_schema.images import dataset_of
 from tide_schema.runtime import as_list, log, write_file
 from tide_train import recipes, runs
-from tide_train.devices import choose_device, describe_hardware
 from tide_train.evaluation.evaluate import check_part, evaluate
 from tide_train.evaluation.tables import Record, Table, read_records
 from tide_train.inference.classifier import check_correction
 from tide_train.recipes import Recipe
 from tide_train.training.fit import fit
+from tide_vision import choose_device, describe_hardware
 
 RESULTS = "results.jsonl"
 

@@ -14,13 +14,13 @@ from tide_schema.errors import TideError
 from tide_schema.images import ImageFile
 from tide_train.data.encoder import Encoder, Shot
 from tide_train.data.views import PLAIN
-from tide_train.devices import choose_device
 from tide_train.evaluation.results import Correction
 from tide_train.inference.masking import Look, Masked, correct_by_masking, look_at
 from tide_train.inference.reranking import recheck, weigh
 from tide_train.model.backbones import Features
 from tide_train.model.files import load_network, load_signatures
 from tide_train.runs import Run, open_run
+from tide_vision import choose_device
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,6 @@ from tide_train import recipes, runs
 from tide_train.data.batches import Batches, fixed_shots
 from tide_train.data.encoder import Encoder
 from tide_train.data.source import Source, read_source
-from tide_train.devices import choose_device
 from tide_train.model.backbones import Backbone, new_backbone
 from tide_train.model.files import serialise
 from tide_train.model.network import Network
@@ -31,6 +30,7 @@ from tide_train.training import workspace
 from tide_train.training.selection import overlap_sums, select_concepts
 from tide_train.training.sign import make_signatures
 from tide_train.training.trainer import Trainer, new_accelerator
+from tide_vision import choose_device
 
 
 def fit(

@@ -12,7 +12,6 @@ from tide_train.data.encoder import Encoder
 from tide_train.data.origin import data_of, set_of, source_of
 from tide_train.data.source import Source, labels_and_maps
 from tide_train.data.views import PLAIN
-from tide_train.devices import choose_device
 from tide_train.model.files import load_network, serialise
 from tide_train.model.network import Network
 from tide_train.model.signatures import Signatures
@@ -21,6 +20,7 @@ from tide_train.runs import Run
 from tide_train.training.calibration import calibrate
 from tide_train.training.moments import Moments, PrototypeMoments
 from tide_train.training.workspace import check_free
+from tide_vision import choose_device
 
 
 def sign(

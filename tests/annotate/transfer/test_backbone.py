@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import huggingface_hub
 import numpy as np
@@ -12,15 +13,16 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from safetensors.torch import load_file
 
-from tide_annotate.transfer.dinov2 import MODEL, REVISION, Dinov2
+from tests.vision.saved import KINDS, save_model
+from tide_annotate.transfer.backbone import BackboneFeatures
+from tide_annotate.transfer.parallel import image_pool
 from tide_annotate.transfer.presets import choose
-from tide_annotate.transfer.vit import Vit
 from tide_schema.errors import TideError
 from tide_schema.images import sample
 
 CPU = torch.device("cpu")
+MODEL, REVISION = "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 
 
 @pytest.fixture(scope="module")
@@ -29,15 +31,16 @@ def pictures():
     return [sample.draw("shaded", label, 0)[0].resize(size) for label, size in sizes.items()]
 
 
-def small(device=CPU, **options):
-    return Dinov2(device, patches=(1, 64), layers=(9, 12), zoom=1.001, **options)
+def small(device=CPU):
+    return BackboneFeatures(device, patches=(1, 64), layers=(9, 12), zoom=1.001)
 
 
-def test_the_grids_equal_those_of_transformers(pictures):
+def test_the_grids_equal_those_of_transformers(pictures, monkeypatch):
     from transformers import AutoModel
 
+    monkeypatch.setenv("TIDE_PRECISION", "float32")
     model = AutoModel.from_pretrained(MODEL, revision=REVISION)
-    for view in small(precision="float32").describe(pictures, "thing"):
+    for view in small().describe(pictures, "thing"):
         pixels = (np.array(view.picture) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
         with torch.no_grad():
             states = model(torch.tensor(pixels).float().permute(2, 0, 1)[None], output_hidden_states=True).hidden_states
@@ -47,21 +50,51 @@ def test_the_grids_equal_those_of_transformers(pictures):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda", "mps"])
-def test_the_default_precision_is_close_to_float32(pictures, device):
+def test_the_default_precision_is_close_to_float32(pictures, device, monkeypatch):
     if not getattr(torch, device).is_available():
         pytest.skip(f"no {device} device")
-    exact, quick = small(precision="float32").describe(pictures, ""), small(torch.device(device)).describe(pictures, "")
+    quick = small(torch.device(device)).describe(pictures, "")
+    monkeypatch.setenv("TIDE_PRECISION", "float32")
+    exact = small().describe(pictures, "")
     for first, second in zip(exact, quick, strict=True):
         assert (second.grid.dtype, second.grid.device.type) == (torch.float32, device)
         assert F.cosine_similarity(first.grid, second.grid.cpu(), dim=2).mean() > 0.98
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-3), ("float16", 0.1)])
-def test_a_padded_batch_as_on_a_gpu_equals_single_pictures(pictures, precision, tolerance):
-    weights = load_file(huggingface_hub.hf_hub_download(MODEL, "model.safetensors", revision=REVISION))
-    pixels, single = [torch.from_numpy(np.array(picture)) for picture in pictures], Vit(weights, [3], "float32")
-    for picture, grid in zip(pixels, Vit(weights, [3], precision)(pixels, 48), strict=True):
-        torch.testing.assert_close(grid, single([picture])[0], atol=tolerance, rtol=0)
+def test_a_gpu_takes_pictures_of_one_shape_together_and_keeps_their_order(pictures, monkeypatch):
+    monkeypatch.setenv("TIDE_PRECISION", "float32")
+    views = small(torch.device("meta")).describe(pictures * 2, "")
+    assert [view.grid.shape for view in views] == [(5, 8, 768), (7, 4, 768), (6, 6, 768)] * 2
+    assert all(view.grid.is_meta for view in views)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_vit_gives_grids_by_its_name(kind, pictures, tmp_path):
+    save_model(kind, tmp_path / "mine")
+    features, _ = choose("fast", None, CPU, str(tmp_path / "mine"))
+    assert features.stage.model == "mine"
+    assert [view.grid.shape[:2] for view in features.describe(pictures, "")] == [(14, 21), (23, 13), (17, 17)]
+
+
+def test_overlapping_pools_give_torch_its_threads_back(set_threads):
+    set_threads(3)
+    first, second = image_pool(), image_pool()
+    first.__enter__(), second.__enter__()
+    first.__exit__(None, None, None)
+    assert torch.get_num_threads() == 1
+    second.__exit__(None, None, None)
+    assert torch.get_num_threads() == 3
+
+
+def test_only_the_callers_thread_works_where_mps_may_be_in_use(set_threads, monkeypatch):
+    def workers(*device):
+        with image_pool(*device) as pool:
+            return set(pool.each(lambda _: threading.get_ident(), range(9)))
+
+    set_threads(3)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert workers() == workers(torch.device("mps")) == {threading.get_ident()}
+    assert threading.get_ident() not in workers(torch.device("cpu"))
 
 
 def test_a_grid_depends_on_neither_threads_nor_batch(pictures, set_threads):
@@ -74,7 +107,9 @@ def test_a_grid_depends_on_neither_threads_nor_batch(pictures, set_threads):
 
 @given(st.integers(1, 3000), st.integers(1, 3000))
 def test_any_picture_gets_a_grid_within_the_budget(width, height):
-    rows, columns = Dinov2(CPU, patches=(300, 900), layers=(1,)).grid_shape(Image.new("1", (width, height)))
+    rows, columns = BackboneFeatures(CPU, patches=(300, 900), layers=(1,)).grid_shape(
+        Image.new("1", (width, height)), 14
+    )
     assert 270 <= rows * columns <= 900
     assert columns / rows == pytest.approx(np.clip(width / height, 1 / 4, 4), rel=0.2)
 
@@ -95,7 +130,7 @@ def test_cached_weights_serve_offline_and_without_transformers(pictures):
 import sys, torch, PIL.Image
 from tide_annotate.transfer.presets import choose
 choose("fast", None, torch.device("cpu"))[0].describe([PIL.Image.new("RGB", (9, 9))], "")
-sys.exit("transformers" in sys.modules)
+sys.exit("transformers" in sys.modules or "timm" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", code], env=os.environ | {"HF_HUB_OFFLINE": "1"}).returncode == 0
 

@@ -1,0 +1,34 @@
+"""What both halves need from torch: backbones by name, their fastest precision, and the device to run on."""
+
+from typing import TYPE_CHECKING
+
+from tide_schema.runtime import lazy_exports
+from tide_vision.catalogue import DEFAULT_BACKBONE, BackboneInfo, describe_backbone, public_name
+
+if TYPE_CHECKING:
+    from tide_vision.backbones import Backbone, Tokens, build_backbone, load_backbone
+    from tide_vision.devices import choose_device, describe_hardware
+    from tide_vision.precision import Inference, autocast, inference_precision, training_precision
+else:
+    __getattr__ = lazy_exports(
+        dict.fromkeys(["Backbone", "Tokens", "build_backbone", "load_backbone"], "tide_vision.backbones")
+        | dict.fromkeys(["choose_device", "describe_hardware"], "tide_vision.devices")
+        | dict.fromkeys(["Inference", "autocast", "inference_precision", "training_precision"], "tide_vision.precision")
+    )
+
+__all__ = [
+    "DEFAULT_BACKBONE",
+    "Backbone",
+    "BackboneInfo",
+    "Inference",
+    "Tokens",
+    "autocast",
+    "build_backbone",
+    "choose_device",
+    "describe_backbone",
+    "describe_hardware",
+    "inference_precision",
+    "load_backbone",
+    "public_name",
+    "training_precision",
+]

@@ -1,0 +1,111 @@
+"""The fastest arithmetic that a device has: half precision on a GPU, and 8 bits or bfloat16 on a CPU that gains."""
+
+import copy
+import os
+import platform
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Literal, cast, get_args
+
+import torch
+from torch import Tensor, nn
+
+from tide_schema.errors import TideError
+from tide_vision.backbones import Backbone, Tokens
+from tide_vision.catalogue import BackboneInfo
+from tide_vision.dinov2 import Dinov2
+
+Precision = Literal["float32", "bfloat16", "float16", "int8"]
+
+_SETTING = "TIDE_PRECISION"
+
+
+def inference_precision(info: BackboneInfo, device: torch.device) -> Precision:
+    """`$TIDE_PRECISION`, or else the fastest. Only DINOv2 is known to keep its features in 8 bits."""
+    x86 = platform.machine().lower() in {"x86_64", "amd64"}
+    has_int8 = device.type == "cpu" and x86 and torch.backends.mkldnn.is_available()
+    if asked := _asked():
+        if asked == "int8" and not has_int8:
+            raise TideError(f"{_SETTING}=int8 needs an x86 CPU as the device. Unset it, or use --device cpu.")
+        return asked
+    if device.type != "cpu":
+        return "float16"
+    return "int8" if has_int8 and "dinov2" in info.architecture else training_precision(device)
+
+
+def training_precision(device: torch.device) -> Precision:
+    """The precision to fine-tune in: `$TIDE_PRECISION` unless that is int8, or else the fastest that is safe."""
+    if (asked := _asked()) and asked != "int8":
+        return asked
+    if device.type == "cuda":
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+    # Without these instructions bfloat16 is emulated, and far slower than float32.
+    return "bfloat16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
+
+
+def autocast(device: torch.device, precision: Precision) -> AbstractContextManager:
+    """Mixed precision for the two half precisions, and nothing for the others."""
+    return torch.autocast(device.type, getattr(torch, precision)) if precision.endswith("16") else nullcontext()
+
+
+def _asked() -> Precision | None:
+    if (name := os.environ.get(_SETTING) or None) not in (None, *get_args(Precision)):
+        raise TideError(f"{_SETTING} must be one of {', '.join(get_args(Precision))}, not {name!r}.")
+    return cast(Precision | None, name)
+
+
+class Inference:
+    """Runs a backbone without gradients, in `inference_precision`. Make a new one if the backbone changes or moves."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        self._device = backbone.mean.device
+        self.precision = inference_precision(backbone.info, self._device)
+        self.backbone = _quantised(backbone) if self.precision == "int8" and backbone.patch else backbone
+
+    def __call__(self, pixels: Tensor) -> Tokens:
+        """As `Backbone.forward`, from pixels on any device."""
+        with torch.no_grad(), autocast(self._device, self.precision):
+            return self.backbone(pixels.to(self._device))
+
+    def hidden_states(self, pixels: Tensor, layers: Sequence[int]) -> list[Tensor]:
+        """As `Backbone.hidden_states`, from pixels on any device."""
+        with torch.no_grad(), autocast(self._device, self.precision):
+            return self.backbone.hidden_states(pixels.to(self._device), layers)
+
+
+class _Int8Linear(nn.Module):
+    """A linear layer in integers, with a scale for each output and each token."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        weight = linear.weight
+        # Seven bits: AVX2 adds pairs of products in 16 bits, which eight would overflow.
+        self._scale = weight.abs().amax(1).clamp(min=1e-12) / 63
+        levels = (weight / self._scale[:, None]).round().to(torch.int8)
+        self._packed = torch.ops.onednn.qlinear_prepack(levels, None)
+        self._zero = torch.zeros(len(weight), dtype=torch.long)
+        bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias
+        self._offsets = torch.stack([levels.sum(1) * self._scale, bias])
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        rows = tokens.flatten(0, -2)
+        low = rows.amin(1, keepdim=True)
+        step = (rows.amax(1, keepdim=True) - low).clamp(min=1e-12) / 255
+        # By way of int16, since torch has no vector code from float to uint8.
+        levels = (rows - (low - step / 2)).div_(step).to(torch.int16).to(torch.uint8)
+        product = torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 0, self._packed, self._scale, self._zero, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        factors = torch.cat([low, torch.ones_like(low)], 1)
+        return product.mul_(step).addmm_(factors, self._offsets).unflatten(0, tokens.shape[:-1])
+
+
+def _quantised(backbone: Backbone) -> Backbone:
+    """A copy whose linear layers work in integers."""
+    backbone = copy.deepcopy(backbone).requires_grad_(False)
+    if isinstance(backbone.body, Dinov2):
+        backbone.body.fold()
+    for name, layer in list(backbone.named_modules()):
+        if type(layer) is nn.Linear:
+            backbone.set_submodule(name, _Int8Linear(layer))
+    return backbone
