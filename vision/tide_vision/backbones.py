@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from tide_schema.errors import TideError
+from tide_schema.hub import downloading
 from tide_vision import dinov2
 from tide_vision.catalogue import CHOICES, DINOV2, BackboneInfo, describe_backbone, is_folder, plain_settings
 
@@ -190,7 +191,7 @@ class _Transformers(Backbone):
             where, revision=revision, config=self.body.config, dtype=torch.float32, output_loading_info=True
         )
         if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-            raise TideError(f"The weights of {name} lack {missing[0]}. Save or download the model again.")
+            raise TideError(f"They lack {missing[0]}.")
 
 
 def build_backbone(info: BackboneInfo, image_size: int | None, *, empty: bool = False) -> Backbone:
@@ -217,15 +218,14 @@ def build_backbone(info: BackboneInfo, image_size: int | None, *, empty: bool = 
 def load_backbone(name: str, image_size: int | None = None, pretrained: bool = True) -> Backbone:
     """The backbone of any name that `describe_backbone` takes, on the CPU and in float32."""
     backbone = build_backbone(describe_backbone(name, pretrained), image_size, empty=pretrained)
+    if not pretrained:
+        return backbone
+    repo, local = str(backbone.info.repo), is_folder(name)
     try:
-        if pretrained:
+        with nullcontext() if local else downloading(repo):
             backbone.load_pretrained(name)
-    except TideError:
-        raise
-    except (OSError, RuntimeError, SafetensorError) as error:
-        cure = "Go online once, or copy a Hugging Face cache that holds them and set HF_HOME to it."
-        raise TideError(
-            f"Could not load the weights of {backbone.info.repo}: {error}\n"
-            f"{'Save the model again.' if is_folder(name) else cure}"
-        ) from error
+    except (OSError, RuntimeError, SafetensorError, TideError) as error:
+        offline = "To work offline, copy a Hugging Face cache that holds them and set HF_HOME to it."
+        cure = "Save the model again." if local else offline
+        raise TideError(f"Could not load the weights of {repo}: {error}\n{cure}") from error
     return backbone
