@@ -6,11 +6,13 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageDraw
 
-from tests.sets import write_sample_folder, write_sample_set
+from tests.sets import encoded, write_sample_folder, write_sample_set
 from tide_schema import TideError, open_set
 from tide_schema.format.metadata import DatasetInfo
+from tide_schema.format.records import Exemplar
+from tide_schema.images import ImageFile, identify
 from tide_schema.images.join import Finder, exemplar_pictures, find_images
 from tide_schema.images.sources import list_images
 from tide_schema.names import canonical, lookup
@@ -57,6 +59,61 @@ def test_missing_changed_and_ambiguous_images_are_counted_and_named(cars):
         find_images(annotations, records, copy)
     for kind, record in zip(("missing", "changed", "ambiguous"), records, strict=False):
         assert f"1 {kind}:\n  {record.key}" in str(raised.value)
+
+
+@pytest.mark.parametrize("place", ["cartoon/fish/new.png", "cartoon/truck/000.png", "sketch/car/new.png"])
+def test_an_image_moved_to_another_class_or_domain_is_named(cars, place):
+    annotations, records, copy = cars
+    (copy / place).parent.mkdir(exist_ok=True)
+    (copy / records[0].key).rename(copy / place)
+    with pytest.raises(TideError, match=f"1 moved:\n  {records[0].key} .now {place}"):
+        find_images(annotations, records, copy)
+
+
+def test_an_image_moved_to_the_test_split_is_named(cars, tmp_path):
+    annotations, records, copy = cars
+    (tmp_path / "split").mkdir()
+    copy.rename(tmp_path / "split/test")
+    with pytest.raises(TideError, match="1 moved"):
+        find_images(annotations, [replace(records[0], split="train")], tmp_path / "split")
+
+
+def test_a_whole_folder_may_be_renamed(cars):
+    annotations, records, copy = cars
+    (copy / "cartoon/car").rename(copy / "cartoon/automobile")
+    (copy / "cartoon").rename(copy / "comics")
+    assert {file.label for file in find_images(annotations, records, copy / "comics")} == {"car"}
+
+
+def find_copy(pictures, copy, name="copy.jpg"):
+    files = [ImageFile(f"a/{n}.png", "d", "a", None, lambda p=p: encoded(p)) for n, p in enumerate(pictures)]
+    content = encoded(copy, "JPEG")
+    own = Exemplar("a", "own", f"a/{name}", **vars(identify(content)), marks={}, picture=content)
+    return [file.key for file in Finder(files).find(own)]
+
+
+def shots(count):
+    """One scene, in which a small thing moves."""
+    pictures = [FILES[0].load() for _ in range(count)]
+    for n, picture in enumerate(pictures):
+        ImageDraw.Draw(picture).rectangle([20 + 8 * n, 10, 28 + 8 * n, 18], "black")
+    return pictures
+
+
+def sketches(count):
+    """Thin lines on a large white page."""
+    pictures = [Image.new("RGB", (900, 900), "white") for _ in range(count)]
+    for n, picture in enumerate(pictures):
+        ImageDraw.Draw(picture).ellipse([200 + 20 * n, 200, 700, 700 - 20 * n], outline="black")
+    return pictures
+
+
+@pytest.mark.parametrize("draw", [shots, sketches])
+def test_a_copy_is_found_by_its_pixels_and_a_similar_picture_is_not(draw):
+    *pictures, other = draw(4)
+    assert find_copy(pictures, pictures[1].resize((320, 200))) == ["a/1.png"]
+    assert find_copy(pictures, pictures[1], "2.jpg") == ["a/1.png"]
+    assert find_copy(pictures, other) == find_copy(pictures, other, "2.jpg") == []
 
 
 def test_a_folder_is_remembered_outside_the_set(tmp_path):
