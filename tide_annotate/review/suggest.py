@@ -2,9 +2,9 @@
 
 import io
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -13,10 +13,11 @@ from PIL import Image
 
 from tide_annotate.building.survey import chosen_domains
 from tide_annotate.building.workers import Workers
+from tide_annotate.marks.sources import Sources, remembered_sources
 from tide_schema.errors import TideError, listed
 from tide_schema.format import FORMAT_NAME, AnnotationSet, json_id, layout, open_set
 from tide_schema.images import SUFFIXES, ImageFile, Listing, UnreadableImage, dataset_of, find_images, list_images
-from tide_schema.runtime import as_list, map_ahead, progress
+from tide_schema.runtime import as_list, log, map_ahead, progress
 
 _POOL = 16
 """How many images are compared for each one that is chosen."""
@@ -68,7 +69,7 @@ def suggest(
     for path, content in copies.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
-    return Suggested(folder, list(copies), _next_command(listing, annotations, folder))
+    return Suggested(folder, list(copies), _next_command(listing, annotations, domains, folder))
 
 
 def _as_set(dataset: str | Path) -> AnnotationSet | None:
@@ -146,15 +147,61 @@ def _place(folder: Path, key: str, content: bytes) -> Path:
     return path.with_name(f"{path.name}.{Image.open(io.BytesIO(content)).format}".lower())
 
 
-def _next_command(listing: Listing, annotations: AnnotationSet | None, folder: Path) -> str:
+def _next_command(listing: Listing, annotations: AnnotationSet | None, domains: list[str], folder: Path) -> str:
+    """The build that adds the marks in `folder`. For a set it covers the same images, from the same sources."""
     words = ["tide-annotate", "build"]
     if listing.info.kind == "folder":
         words.append(str(listing.folder))
     else:
         words += [listing.info.name, *(["--data", str(listing.folder)] if listing.folder else [])]
-    words += ["--marks", str(folder)]
     if annotations:
-        words += ["--exemplars-from", annotations.ref, *(["--out", annotations.ref] if annotations.folder else [])]
-        if (quality := annotations.manifest.provenance.quality) not in (None, "best"):
-            words += ["--quality", str(quality)]
-    return shlex.join(words)
+        domains = [name for name in listing.domains if name in annotations.domains]
+    options: list[tuple[str, object]] = [("--domain", name) for name in domains if domains != listing.domains]
+    if annotations:
+        sources, provenance = _sources(annotations, folder), annotations.manifest.provenance
+        features, usual = provenance.features, "dift" if provenance.quality == "paper" else "dinov2"
+        options += [
+            ("--limit", _limit(listing, annotations)),
+            ("--concepts", sources.concepts),
+            ("--exemplars-from", sources.exemplars_from),
+            ("--quality", provenance.quality != "best" and provenance.quality),
+            ("--features", features and features.name in {"dinov2", "dift"} - {usual} and features.name),
+            ("--out", annotations.folder),
+            *(("--marks", path) for path in sources.marks),
+        ]
+    options.append(("--marks", folder))
+    return shlex.join([*words, *(word for name, value in options if value for word in (name, str(value)))])
+
+
+def _limit(listing: Listing, annotations: AnnotationSet) -> int | None:
+    """The `--limit` that leaves as many images of each class and domain as the set has, if any were left out."""
+    unreadable = {entry.key for entry in annotations.manifest.skipped}
+    held = Counter((file.domain, file.label) for file in listing.files if file.key not in unreadable)
+    built = Counter((r.domain, r.label) for name in annotations.domains for r in annotations.domain(name).images)
+    limit = max(built.values(), default=0)
+    cut = [count for group, count in built.items() if count < held[group]]
+    return limit if set(cut) == {limit} else None
+
+
+def _sources(annotations: AnnotationSet, folder: Path) -> Sources:
+    """What the build must read besides `folder`: the user's files and not the set, which holds deleted marks too."""
+    sources = remembered_sources(annotations)
+    if sources and sources.exemplars_from != str(annotations.folder and annotations.folder.resolve()):
+        others = [path for path in sources.marks if not Path(path).is_relative_to(folder.resolve())]
+        if gone := [path for path in others if not Path(path).exists()]:
+            log.warning(f"The command leaves out these marks of the set, which are no longer there:{listed(gone)}")
+        return replace(sources, marks=[path for path in others if path not in gone])
+    marked = [e.key for e in annotations.exemplars if any(mark.made_by == "user" for mark in e.marks.values())]
+    stages = [*annotations.manifest.provenance.exemplars, *(entry.source for entry in annotations.classes)]
+    if (
+        annotations.folder
+        and all(stage.name in ("marks", "bundled", "none") for stage in stages)
+        and all((folder / key).exists() or (folder / key).with_suffix(".json").exists() for key in marked)
+    ):
+        return Sources([], None, None)
+    if marked:
+        log.warning(
+            "This machine does not know which files the set was built from, so the command takes the set's marks from "
+            "the set. To drop deleted marks, replace --exemplars-from with your own --marks and --concepts."
+        )
+    return Sources([], None, annotations.ref)
