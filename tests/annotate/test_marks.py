@@ -68,7 +68,9 @@ def test_coco_forms(data, annotation, kind):
     assert mark.kind == kind and np.array_equal(mark.mask, SQUARE)
 
 
-@pytest.mark.parametrize("category", [("wheel",), ("wheel", ""), ("wheel", "none"), (" Wheel ", "CAR")])
+@pytest.mark.parametrize(
+    "category", [("wheel",), ("wheel", ""), ("wheel", "none"), ("wheel", "parts"), (" Wheel ", "CAR")]
+)
 @pytest.mark.parametrize("name", [KEY, r"C:\Users\me\Cartoon\Car\001.PNG"])
 def test_coco_names(data, category, name):
     assert np.array_equal(only_mark(gather(data, coco(data, name, category))).mask, SQUARE)
@@ -156,13 +158,15 @@ def test_concept_files(data, text):
     [
         ("car: [a]\nCar: [b]", "line 2: the class 'car' is listed twice"),
         ("car: [a", "concepts.yaml"),
+        ("car: [车轮]".encode("gbk"), "save it as UTF-8"),
+        ("car: [rétroviseur]".encode("cp1252"), "save it as UTF-8"),
         ("- car", "not a mapping"),
         ("car: {parts: [a]}", "needs `concepts`"),
         ("car: [[a]]", "where a name should"),
         ("#" * files.MAX_BYTES + "\n", "limit"),
         (f"car: {list(range(65))}", "limit of 64"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_faulty_concept_files(data, text, cause):
     with pytest.raises(TideError, match=cause):
@@ -176,10 +180,12 @@ def test_faulty_concept_files(data, text, cause):
         ({"category": ("wheel", "fish")}, "marked as 'fish', but the image is in the class 'car'"),
         ({"bbox": [500, 500, 5, 5]}, "outside the picture"),
         ({"bbox": [0, 0, float("nan"), 5]}, "finite"),
-        ({"segmentation": {"size": [224, 224], "counts": [5]}}, "do not add up"),
+        ({"segmentation": {"size": [224, 224], "counts": [5, 5]}}, "do not add up"),
         ({"segmentation": {"size": [224, 224], "counts": RUNS["counts"].decode()[:-4]}}, "RLE"),
-        ({"segmentation": {"size": [10**6, 10**6], "counts": "0"}}, "limit"),
-        ({"area": 1}, "neither a segmentation nor a bbox"),
+        ({"segmentation": {"size": [10**6, 10**6], "counts": "01"}}, "limit"),
+        ({"area": 1}, "holds no marks"),
+        ({"bbox": [0.4, 0.1, 0.3, 0.2]}, "fractions"),
+        ({"bbox": [100, 20, 80, 40, 0.5]}, "attributes.rotation"),
     ],
 )
 def test_faulty_marks(data, options, cause):
@@ -192,14 +198,14 @@ def test_all_problems_come_together_with_the_nearest_names(data, tmp_path):
     save_labelme(tmp_path / "marks" / "b.json", [shape("wheel", CORNERS)], "cartoon/car/0011.png")
     (tmp_path / "marks" / "c.json").write_text("{")
     with pytest.raises(TideError) as raised:
-        marks = tmp_path / "marks", coco(data, category=("wheel", "cars")), tmp_path / "gone.json"
+        marks = tmp_path / "marks", coco(data, category=("weel", "car")), tmp_path / "gone.json"
         gather(data, *marks, concepts="car: [wheel, door]\nfsh: [fin]")
     for cause in [
         "no class 'fsh' (nearest: 'fish')",
         "no concept 'weel' (nearest: 'wheel')",
         f"(nearest: '{KEY}')",
         "c.json: not JSON",
-        "no class 'cars' (nearest: 'car')",
+        "marks.json: the class 'car' has no concept 'weel'",
         "gone.json: No such file",
     ]:
         assert cause in str(raised.value)

@@ -1,49 +1,72 @@
 """Find and parse mark files."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from tide_annotate.marks.coco import read_coco
+from tide_annotate.marks.coco import first_fault, read_coco
 from tide_annotate.marks.labelme import read_labelme
-from tide_annotate.marks.shapes import MarkedPicture
+from tide_annotate.marks.shapes import MarkedPicture, warn_skipped
 from tide_schema.images import walk
 
-MAX_BYTES = 200_000_000
+MAX_BYTES = 500_000_000
+
+_WHAT_IS_READ = (
+    "--marks reads COCO JSON, LabelMe JSON and SVG drawings, as files or unpacked folders. "
+    "Export or convert YOLO labels, PNG masks and other formats as COCO"
+)
 
 
 def read_marks(paths: Iterable[Path], problems: list[str]) -> list[MarkedPicture]:
     """The marked pictures in COCO and LabelMe files, or in folders of them. What is wrong goes to `problems`."""
-    drawings = []
+    drawings, unmarked, known = [], [], len(problems)
     for path in paths:
-        known = len(problems)
         files = [f for fs in walk(path, frozenset({".json"})).values() for f in fs] if path.is_dir() else [path]
-        found = [drawing for file in files for drawing in _read(file, problems)]
-        if not found and len(problems) == known:
-            problems.append(f"{path}: holds no COCO or LabelMe marks")
-        drawings += found
+        read = [found for file in files if (found := _read(file, problems)) is not None]
+        if not read:
+            problems.append(f"{path}: holds no marks. {_WHAT_IS_READ}")
+        elif not any(read):
+            unmarked.append(f"{path}: holds no marks; it has no shape with an area")
+        drawings += [drawing for found in read for drawing in found]
+    if len(problems) == known:
+        if drawings:
+            warn_skipped("paths with no marks", unmarked)
+        else:
+            problems += unmarked
     return drawings
 
 
-def _read(file: Path, problems: list[str]) -> list[MarkedPicture]:
+def _read(file: Path, problems: list[str]) -> list[MarkedPicture] | None:
+    """None for a file that is in neither format."""
     try:
+        if file.suffix.lower() != ".json" and not _starts_as_json(file):
+            return None
         if file.stat().st_size > MAX_BYTES:
             raise ValueError(f"larger than the limit of {MAX_BYTES:,} bytes")
         content = json.loads(file.read_bytes())
         members = content.keys() if isinstance(content, dict) else set()
         if members & {"shapes", "imagePath"}:
             return read_labelme(content, file, problems)
-        if members & {"annotations", "categories"}:
+        # Label Studio's YOLO export has a file with only categories, and COCO's captions have a file with none.
+        if "annotations" in members and not file.name.startswith("captions_"):
             return read_coco(content, file, problems)
+        return None
     except ValidationError as error:
-        fault = error.errors()[0]
-        problems.append(f"{file}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}")
+        problems.append(f"{file}: {first_fault(error)}")
     except json.JSONDecodeError as error:
         problems.append(f"{file}: not JSON: {error}")
+    except UnicodeDecodeError:
+        problems.append(f"{file}: not UTF-8 text; open it in an editor and save it as UTF-8")
     except OSError as error:
         problems.append(f"{file}: {error.strerror}")
     except (ValueError, RecursionError) as error:
         problems.append(f"{file}: {error}")
     return []
+
+
+def _starts_as_json(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return opened.read(64).removeprefix(BOM_UTF8).lstrip().startswith(b"{")

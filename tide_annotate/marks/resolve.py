@@ -4,16 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import PurePosixPath
+from functools import cache, partial
+from pathlib import Path, PurePosixPath
 
-from tide_annotate.marks.shapes import MarkedPicture, Shape, draw_mark
+import numpy as np
+
+from tide_annotate.marks.locate import Locator, NotInDataset
+from tide_annotate.marks.shapes import MarkedPicture, Shape, draw_mark, warn_skipped
 from tide_schema.errors import TideError
 from tide_schema.format import ConceptList, Exemplar
-from tide_schema.images import SPLITS, Finder, ImageFile, Listing, Wanted, identify
-from tide_schema.names import canonical, concept_name, fold, lookup, nearest
-
-_HINTS = 20
-_KEYS_COMPARED = 5000
+from tide_schema.images import Finder, ImageFile, Listing, identify
+from tide_schema.names import concept_name, fold, lookup, nearest
+from tide_schema.runtime import progress
 
 
 def dataset_exemplar(file: ImageFile) -> Exemplar:
@@ -27,109 +29,120 @@ class MarkResolver:
     """Resolves a user's drawings against a dataset and the concept lists that are already fixed."""
 
     def __init__(self, listing: Listing, finder: Finder, lists: Mapping[str, ConceptList], problems: list[str]) -> None:
-        self._finder, self._lists, self._problems = finder, lists, problems
-        self._classes, self._domains = listing.classes, listing.domains
+        self._lists, self._problems = lists, problems
+        self._classes, self._locator = listing.classes, Locator(listing, finder)
+        self._class_named = cache(partial(lookup, known=self._classes))
+        self._nearest_class = cache(partial(nearest, known=self._classes))
+        self._concepts: dict[tuple[Path, str, str], str | None] = {}
         self._spellings: dict[tuple[str, str], str] = {}
+        self._skipped: dict[str, list[str]] = defaultdict(list)
 
     def exemplars(self, drawings: Iterable[MarkedPicture]) -> list[Exemplar]:
-        """One exemplar for each marked picture and class. What is wrong goes to `problems`."""
-        found: dict[tuple[str, str | None, str], Exemplar] = {}
+        """One exemplar for each marked picture and class. What is wrong goes to `problems`.
+
+        A COCO file's marks on other images or classes than the dataset's are skipped and named, unless nothing is left.
+        """
+        files = defaultdict(list)
         for drawing in drawings:
-            try:
-                for exemplar in self._resolve(drawing):
-                    earlier = found.setdefault(identity := (exemplar.label, exemplar.domain, exemplar.sha256), exemplar)
-                    found[identity] = self._joined(earlier, exemplar)
-            except TideError as error:
-                self._problems.append(f"{drawing.file}: {drawing.name}: {error}")
+            files[drawing.file].append(drawing)
+        found: dict[tuple[str, str | None, str], Exemplar] = {}
+        with progress("Reading marks", sum(map(len, files.values()))) as advance:
+            for together in files.values():
+                self._locator.start_file([drawing.name for drawing in together])
+                for drawing in self._without_groupings(together):
+                    try:
+                        for new in self._resolve(drawing):
+                            identity = (new.label, new.domain, new.sha256)
+                            found[identity] = self._joined(found[identity], new) if identity in found else new
+                    except TideError as error:
+                        skip = drawing.optional and isinstance(error, NotInDataset)
+                        notes = self._skipped["marked pictures"] if skip else self._problems
+                        notes.append(f"{drawing.file}: {drawing.name}: {error}")
+                    advance(1)
+        for what, notes in self._skipped.items():
+            if found:
+                warn_skipped(what, list(dict.fromkeys(notes)))
+            else:
+                self._problems += notes
+        self._skipped.clear()
         return list(found.values())
+
+    def _without_groupings(self, drawings: list[MarkedPicture]) -> list[MarkedPicture]:
+        """One file's drawings, less its supercategories if those are not classes but groups, such as `vehicle`."""
+        stated = {shape.label for drawing in drawings for shape in drawing.shapes if shape.label}
+        folders = {fold(PurePosixPath(drawing.name).parent.name) for drawing in drawings}
+        if not stated or any(self._class_named(label) or fold(label) in folders for label in stated):
+            return drawings
+        return [replace(d, shapes=[replace(shape, label=None) for shape in d.shapes]) for d in drawings]
 
     def _resolve(self, drawing: MarkedPicture) -> list[Exemplar]:
         shapes = [self._with_class(shape) for shape in drawing.shapes]
-        picture = self._picture(drawing, {shape.label for shape in shapes if shape.label})
-        size = _checked_size(drawing, picture)
+        picture, size = self._picture(drawing, {shape.label for shape in shapes if shape.label})
+        unlabelled = [shape for shape in shapes if not shape.label]
+        default = picture.label or (self._guess_class(drawing, unlabelled) if unlabelled else "")
         grouped: dict[str, dict[str, list[Shape]]] = defaultdict(lambda: defaultdict(list))
         for shape in shapes:
-            label = shape.label or picture.label or self._guess_class(drawing, shapes)
-            if picture.label and label != picture.label:
-                raise TideError(f"marked as {label!r}, but the image is in the class {picture.label!r}")
-            if concept := self._concept(drawing, label, shape.concept):
+            label = shape.label or default
+            if not self._class_named(label):
+                self._skip_class(drawing, f"the dataset has no class {label!r}{self._nearest_class(label)}")
+            elif picture.label and label != picture.label:
+                self._skip_class(drawing, f"marked as {label!r}, but the image is in the class {picture.label!r}")
+            elif concept := self._concept(drawing, label, shape.concept):
                 grouped[label][concept].append(shape)
         exemplars = []
+        outside: list[Shape] = []
         for label, concepts in grouped.items():
-            drawn = {concept: draw_mark(parts, size, "user") for concept, parts in concepts.items()}
-            if outside := [concept for concept, mark in drawn.items() if mark is None]:
-                raise TideError(f"the mark of {outside[0]!r} is empty or lies outside the picture")
-            key = picture.key if picture.label else f"{label}/{picture.key}"
-            exemplars.append(replace(picture, label=label, key=key, marks={c: m for c, m in drawn.items() if m}))
+            drawn = {concept: draw_mark(parts, size, "user", outside) for concept, parts in concepts.items()}
+            if marks := {concept: mark for concept, mark in drawn.items() if mark}:
+                key = picture.key if picture.label else f"{label}/{picture.key}"
+                exemplars.append(replace(picture, label=label, key=key, marks=marks))
+        for shape in outside:
+            note = f"{drawing.file}: {drawing.name}: a shape of {shape.concept!r} lies outside the picture"
+            self._skipped["shapes"].append(note)
         return exemplars
+
+    def _skip_class(self, drawing: MarkedPicture, reason: str) -> None:
+        notes = self._skipped["marks of other classes"] if drawing.optional else self._problems
+        notes.append(f"{drawing.file}: {drawing.name}: {reason}")
 
     def _with_class(self, shape: Shape) -> Shape:
         """Spell the shape's class as the dataset does. A name may carry its class, as in `dog/snout`."""
         if shape.label:
-            if label := lookup(shape.label, self._classes):
-                return replace(shape, label=label)
-            raise TideError(f"the dataset has no class {shape.label!r}{nearest(shape.label, self._classes)}")
+            return replace(shape, label=self._class_named(shape.label) or shape.label)
         prefix, *concept = re.split("[/:]", shape.concept, maxsplit=1)
-        if concept and (label := lookup(prefix, self._classes)):
+        if concept and (label := self._class_named(prefix)):
             return replace(shape, label=label, concept=concept[0])
         return shape
 
     def _concept(self, drawing: MarkedPicture, label: str, name: str) -> str | None:
         if label not in self._lists and concept_name(name):
             return self._spellings.setdefault((label, fold(name)), concept_name(name))
-        known = self._lists[label].concepts if label in self._lists else []
-        concept = lookup(name, known)
-        if concept is None:
-            hint = nearest(name, known)
-            self._problems.append(f"{drawing.file}: the class {label!r} has no concept {name!r}{hint}")
-        return concept
+        if (asked := (drawing.file, label, name)) not in self._concepts:
+            known = self._lists[label].concepts if label in self._lists else []
+            self._concepts[asked] = lookup(name, known)
+            if self._concepts[asked] is None:
+                hint = nearest(name, known)
+                self._problems.append(f"{drawing.file}: the class {label!r} has no concept {name!r}{hint}")
+        return self._concepts[asked]
 
-    def _picture(self, drawing: MarkedPicture, labels: set[str]) -> Exemplar:
-        """The marked picture as an exemplar with no marks. The user's own has no label yet."""
-        name, folder = PurePosixPath(drawing.name), drawing.file.parent
-        beside = [path for path in (folder / name, folder / "images" / name) if path.is_file()]
-        # A bare name beside the file is trusted only when the file is that one picture's.
-        beside += [path for path in [folder / name.name] if path.stem == drawing.file.stem and path.is_file()]
-        picture = beside[0].read_bytes() if beside else drawing.embedded
-        if picture:
-            found = identify(picture)
-            key = "/".join([*map(canonical, (folder.absolute() / name).parts[-4:-1]), name.name])
-            files = self._finder.find(Wanted(key, found.sha256, found.fingerprint))
-            if not files:
-                return Exemplar(**vars(found), label="", source="own", key=name.name, marks={}, picture=picture)
-        elif drawing.sha256 and drawing.fingerprint:
-            files = self._finder.find(Wanted(drawing.name, drawing.sha256, drawing.fingerprint))
-        else:
-            files = [file for file in self._finder.named_like(name.name) if self._fits(file, name.parts[:-1])]
-        files = [file for file in files if file.label in labels] or files
-        files = [file for file in files if file.key.endswith(f"/{name.name}")] or files
-        if not files:
-            raise TideError(f"no such image beside the marks or in the dataset{self._nearest_key(name, labels)}")
-        if len(files) > 1 and len({(file.domain, file.label, file.sha256()) for file in files}) > 1:
-            raise TideError(f"could be {files[0].key} or {files[1].key}; give its folders in its name")
-        return dataset_exemplar(files[0])
+    def _picture(self, drawing: MarkedPicture, labels: set[str]) -> tuple[Exemplar, tuple[int, int]]:
+        """The marked picture as an exemplar with no marks, and the size that the coordinates refer to.
 
-    def _nearest_key(self, name: PurePosixPath, labels: set[str]) -> str:
-        """A hint, from the class's images if that is known. Comparing keys is slow, so only the first few get one."""
-        if len(self._problems) >= _HINTS:
-            return ""
-        classes = labels or {lookup(name.parent.name, self._classes)} - {None}
-        keys = [file.key for file in self._finder.files if not classes or file.label in classes]
-        return nearest("/".join(name.parts[-3:]), keys[:_KEYS_COMPARED])
-
-    def _fits(self, file: ImageFile, folders: tuple[str, ...]) -> bool:
-        """Whether the last folders of a path name no other class, domain or split than the file's."""
-        own = {file.label, file.domain, file.split}
-        for folder in folders[-file.key.count("/") :]:
-            named = {lookup(folder, self._classes), lookup(folder, self._domains)}
-            named |= {SPLITS.get(canonical(folder))} if file.split else set()
-            if (named := named - {None}) and not named & own:
-                return False
-        return True
+        The user's own picture has no label yet.
+        """
+        content = _read(drawing.picture) if isinstance(drawing.picture, Path) else drawing.picture
+        file = self._locator.original(drawing, content, labels)
+        original = dataset_exemplar(file) if file else None
+        if original and content in (None, original.picture):
+            return original, _checked_size(drawing, original)
+        name = PurePosixPath(drawing.name).name
+        own = Exemplar(**vars(identify(content or b"")), label="", source="own", key=name, marks={}, picture=content)
+        # A copy may be stretched, as maps are, so the coordinates are checked against the copy.
+        return original or own, _checked_size(drawing, own)
 
     def _guess_class(self, drawing: MarkedPicture, shapes: list[Shape]) -> str:
         """The class of the user's own picture: its folder's, or the only one that fits its concepts."""
-        if label := lookup((drawing.file.absolute().parent / drawing.name).parent.name, self._classes):
+        if label := self._class_named((drawing.file.absolute().parent / drawing.name).parent.name):
             return label
         fitting = [
             label
@@ -138,7 +151,7 @@ class MarkResolver:
         ]
         if len(fitting) == 1 or len(self._classes) == 1:
             return (fitting or self._classes)[0]
-        raise TideError(
+        raise NotInDataset(
             "not an image of the dataset, so its class is unknown; keep it in a folder named after its class, "
             "or name its marks as in `dog/snout`"
         )
@@ -151,12 +164,22 @@ class MarkResolver:
         return replace(earlier, marks=earlier.marks | later.marks)
 
 
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise TideError(f"cannot be opened: {error.strerror}") from error
+
+
 def _checked_size(drawing: MarkedPicture, picture: Exemplar) -> tuple[int, int]:
     """The size that the coordinates refer to, which must have the upright picture's proportions."""
     width, height = drawing.size or (picture.width, picture.height)
     if abs(width * picture.height / (height * picture.width) - 1) > 0.05:
         raise TideError(
             f"marked at {width} x {height}, but the upright picture is {picture.width} x {picture.height}; "
-            "if it has an EXIF rotation, mark it in a tool that applies it"
+            "if it has an EXIF rotation, mark it in a tool that applies it, and if the tool resized it, "
+            "keep the exported pictures with the marks"
         )
+    if all(len(shape.points) and np.max(shape.points) <= 1 for shape in drawing.shapes):
+        raise TideError("its coordinates are fractions of the picture's size; give them in pixels")
     return width, height

@@ -38,6 +38,9 @@ def read_concepts(
         root = yaml.compose(path.read_bytes(), yaml.BaseLoader)
         if not isinstance(root, yaml.MappingNode):
             raise _Malformed(f"not a mapping of classes to concepts; {_FORM}")
+    except yaml.reader.ReaderError:
+        problems.append(f"{path}: not UTF-8 text; open it in an editor and save it as UTF-8")
+        return {}
     except (OSError, yaml.YAMLError, RecursionError, _Malformed) as error:
         problems.append(f"{path}: {' '.join(str(error).split())}")
         return {}
