@@ -146,6 +146,8 @@ def test_marks_follow_the_upright_image(data):
         b"car: [no, '007', Wing Mirror]\n",
         b"\xef\xbb\xbfCar:\r\n  - no\r\n  - 007\r\n  - wing  mirror\r\n  - Wing_Mirror\r\n",
         b"car: no, 007, wing mirror\nfish:\n",
+        b"car: no; 007; wing mirror",
+        "car: [no\uff0c007\u3001wing mirror]".encode(),
         "CAR : {Concepts: [NO, 007, wing mirror]}".encode("utf-16"),
     ],
 )
@@ -160,13 +162,14 @@ def test_concept_files(data, text):
         ("car: [a", "concepts.yaml"),
         ("car: [车轮]".encode("gbk"), "save it as UTF-8"),
         ("car: [rétroviseur]".encode("cp1252"), "save it as UTF-8"),
+        ("car:\n\t- wheel", "line 2: .*plain spaces"),
         ("- car", "not a mapping"),
         ("car: {parts: [a]}", "needs `concepts`"),
         ("car: [[a]]", "where a name should"),
         ("#" * files.MAX_BYTES + "\n", "limit"),
         (f"car: {list(range(65))}", "limit of 64"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_faulty_concept_files(data, text, cause):
     with pytest.raises(TideError, match=cause):
@@ -183,6 +186,7 @@ def test_faulty_concept_files(data, text, cause):
         ({"segmentation": {"size": [224, 224], "counts": [5, 5]}}, "do not add up"),
         ({"segmentation": {"size": [224, 224], "counts": RUNS["counts"].decode()[:-4]}}, "RLE"),
         ({"segmentation": {"size": [10**6, 10**6], "counts": "01"}}, "limit"),
+        ({"segmentation": [[1, 1, 9, None, 9, 9]]}, "segmentation.0.3: Input should be a valid number"),
         ({"area": 1}, "holds no marks"),
         ({"bbox": [0.4, 0.1, 0.3, 0.2]}, "fractions"),
         ({"bbox": [100, 20, 80, 40, 0.5]}, "attributes.rotation"),

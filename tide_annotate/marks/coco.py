@@ -73,8 +73,11 @@ class _File(_Entry):
 
 def first_fault(error: ValidationError) -> str:
     """Where a file first departs from its format, and how."""
-    fault = error.errors()[0]
-    return f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ")
+    faults = error.errors()
+    # A member that may take several forms has a fault for each. The deepest is that of the form that was meant.
+    fault = max((f for f in faults if f["loc"][:1] == faults[0]["loc"][:1]), key=lambda f: len(f["loc"]))
+    place = ".".join(step for step in map(str, fault["loc"]) if step[:1].isalnum() and "[" not in step)
+    return f"{place}: {fault['msg']}".removeprefix(": ")
 
 
 def read_coco(content: Any, file: Path, problems: list[str]) -> list[MarkedPicture]:

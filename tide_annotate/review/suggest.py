@@ -195,7 +195,7 @@ def _sources(annotations: AnnotationSet, folder: Path) -> Sources:
     stages = [*annotations.manifest.provenance.exemplars, *(entry.source for entry in annotations.classes)]
     if (
         annotations.folder
-        and all(stage.name in ("marks", "bundled", "none") for stage in stages)
+        and all(stage.name in ("marks", "bundled", "library", "none") for stage in stages)
         and all((folder / key).exists() or (folder / key).with_suffix(".json").exists() for key in marked)
     ):
         return Sources([], None, None)

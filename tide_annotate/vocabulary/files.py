@@ -1,5 +1,6 @@
 """Concept files: YAML that maps each class to its concepts, or to its `phrase` and `concepts`."""
 
+import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from tide_schema.names import concept_name, fold, lookup, nearest
 MAX_BYTES = 2_000_000
 MAX_CONCEPTS = 64
 
+# The comma, list comma and semicolon of Chinese and Japanese keyboards, which YAML takes for letters.
+_WIDE_SEPARATORS = "\uff0c\u3001\uff1b"
 _FORM = "write `dog: [snout, ears, tail]`, or `dog: {phrase: pet dog, concepts: [snout, ears, tail]}`"
 
 
@@ -41,7 +44,11 @@ def read_concepts(
     except yaml.reader.ReaderError:
         problems.append(f"{path}: not UTF-8 text; open it in an editor and save it as UTF-8")
         return {}
-    except (OSError, yaml.YAMLError, RecursionError, _Malformed) as error:
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problems.append(f"{path}{line}: not YAML: {error.problem}; use plain spaces and no tabs, and {_FORM}")
+        return {}
+    except (OSError, RecursionError, _Malformed) as error:
         problems.append(f"{path}: {' '.join(str(error).split())}")
         return {}
 
@@ -76,9 +83,9 @@ def _entry(label: str, node: yaml.Node, source: Stage) -> ConceptList:
             raise _Malformed(f"{label!r} needs `concepts` once and may have `phrase`; {_FORM}")
         phrase, node = _text(members["phrase"]) if "phrase" in members else None, members["concepts"]
     if isinstance(node, yaml.SequenceNode):
-        names = [_text(item) for item in node.value]
+        names = [name for item in node.value for name in re.split(f"[{_WIDE_SEPARATORS}]", _text(item))]
     else:
-        names = [] if _text(node) in ("~", "null") else _text(node).split(",")
+        names = [] if _text(node) in ("~", "null") else re.split(f"[,;{_WIDE_SEPARATORS}]", _text(node))
     if len(names) > MAX_CONCEPTS:
         raise _Malformed(f"{label!r} has more than the limit of {MAX_CONCEPTS} concepts")
     return concept_list(label, names, source, phrase)
