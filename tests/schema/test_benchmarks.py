@@ -5,8 +5,10 @@ import pickle
 import re
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
+import yaml
 from datasets import ClassLabel, Value
 
 from tests.hub import hub_fixture  # noqa: F401
@@ -16,6 +18,7 @@ from tide_schema.images import hub_images
 from tide_schema.images.benchmarks import BENCHMARKS
 from tide_schema.images.sources import list_images
 
+TEXT = Value("string")
 SIX = ["clipart", "infograph", "painting", "quickdraw", "real", "sketch"]
 
 
@@ -198,3 +201,40 @@ def test_hub_mistakes(hub):
     for name, cause in [("user/unlabelled", "no column 'label'; it has image, kind"), ("user/gone", "--data")]:
         with pytest.raises(TideError, match=cause):
             list_images(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "folders", "named"),
+    [("pacs", ["photo/1", "photo/7"], "1\n  7"), ("vlcs", ["SUN/1", "SUN/5"], "5"), ("pacs", ["photo/dogs"], "dogs")],
+)
+def test_folders_that_are_not_the_benchmarks_classes_are_named(tmp_path, name, folders, named):
+    with pytest.raises(TideError, match=f"(?s)not classes of {name}.*\n  {named}$"):
+        list_images(name, make(tmp_path, [f"{folder}/a.jpg" for folder in folders]))
+
+
+def seed_splits(hub, names):
+    configs = [{"config_name": "default", "data_files": [{"split": name, "path": f"{name}.parquet"} for name in names]}]
+    files = {
+        f"{name}.parquet": parquet([(f"{name}.png", stand_in(0), "dog", "photo")], label=TEXT, domain=TEXT)
+        for name in names
+    }
+    hub.seed("user/pets", files | {"README.md": f"---\n{yaml.safe_dump({'configs': configs})}---\n".encode()})
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"Train": "train", "validation": "val", "Test": "test", "test_hard": "test", "eval": "test"},
+        {"test": "test"},
+        {"photo": None, "holdout": "test"},
+    ],
+)
+def test_hub_splits_under_other_names(hub, splits):
+    seed_splits(hub, splits)
+    assert {Path(file.key).stem: file.split for file in list_images("user/pets").files} == splits
+
+
+def test_a_hub_split_that_may_be_for_testing_is_refused(hub):
+    seed_splits(hub, ["train", "hard"])
+    with pytest.raises(TideError, match=r"split 'hard'.*--data"):
+        list_images("user/pets")

@@ -1,5 +1,7 @@
 """Folders as they come."""
 
+import errno
+import os
 import unicodedata
 
 import pytest
@@ -91,9 +93,15 @@ def test_a_wrapping_folder_is_passed_over(tmp_path):
         (["dog/1.jpg", "dog/puppies/1.jpg"], "different depths.*'dog'.*'dog/puppies'"),
         (["Dog/1.jpg", "dog/2.jpg"], "both read as 'dog'"),
         (["train/dog/1.jpg", "extra/dog/1.jpg"], "'train' looks like a split, but 'extra'"),
-        (["train/1.jpg", "test/1.jpg"], "in no class's folder"),
+        (["train_images/dog/1.jpg", "extra/dog/1.jpg"], "'train_images' looks like a split, but 'extra'"),
+        (["photo/dog/1.jpg", "sketch_test/dog/1.jpg"], "'sketch_test' looks like a split, but 'photo'"),
+        (["dog/1.jpg", "cat/1.jpg", "test/1.jpg"], "'test' looks like a split, but 'cat'"),
+        (["dog/1.jpg", "dog_test/1.jpg"], "'dog_test' looks like a split, but 'dog'"),
+        (["art_train/dog/1.jpg", "photo_train/dog/1.jpg", "art_test/dog/1.jpg"], "'art_train' and 'photo_train'"),
+        (["cat_train/1.jpg", "dog_train/1.jpg", "dog_test/1.jpg"], "'cat_train' and 'dog_train'"),
+        (["train/dog/1.jpg", "train_and_test/dog/1.jpg"], "'train_and_test' names both"),
         (["a/b/c/1.jpg", "d/e/f/1.jpg"], "too deep"),
-        (["1.jpg"], "no folders of images"),
+        (["notes.txt"], "holds no images"),
     ],
 )
 def test_what_is_ambiguous_is_named(tmp_path, names, cause):
@@ -110,3 +118,75 @@ def test_pacs_layouts(tmp_path, wrapper):
 def test_an_unknown_dataset_lists_the_built_in_ones():
     with pytest.raises(TideError, match=r"pacs.*sample"):
         list_images("pax")
+
+
+@pytest.mark.parametrize("pattern", ["{}/dog/1.jpg", "art/{}/dog/1.jpg", "dog/{}/1.jpg", "{0}/{0}/dog/1.jpg"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train_images", "val_images", "test_images"),
+        ("TrainSet", "ValidationSet", "TestSet"),
+        ("train2017", "val2017", "test2017"),
+        ("seg_train", "seg_val", "seg_test"),
+        ("Training Data", "dev", "held-out"),
+        ("trainimages", "valset", "evaluation"),
+        ("train", "val", "testA"),
+    ],
+)
+def test_splits_under_other_names(tmp_path, pattern, names):
+    listing = list_images(make(tmp_path, [pattern.format(name) for name in names]))
+    splits = {file.origin.relative_to(tmp_path).as_posix(): file.split for file in listing.files}
+    assert splits == dict(zip(map(pattern.format, names), ("train", "val", "test"), strict=True))
+    assert (len(listing.domains), listing.classes) == (1, ["dog"])
+
+
+def test_several_test_splits_keep_their_names(tmp_path):
+    files = list_images(make(tmp_path, [f"{split}/dog/1.jpg" for split in ("train", "test", "test_hard")])).files
+    assert {file.key: file.split for file in files} == {
+        "test/dog/1.jpg": "test",
+        "test_hard/dog/1.jpg": "test",
+        "train/dog/1.jpg": "train",
+    }
+
+
+@pytest.mark.parametrize("wrapper", ["train", "training_data", "test_dataset"])
+def test_a_wrapper_named_like_a_split_leaves_it_to_the_real_ones(tmp_path, wrapper):
+    names = ["test/dog/1.jpg", "train/dog/1.jpg"]
+    assert keys(tmp_path, [f"{wrapper}/{name}" for name in names]) == names
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["beaker/1.jpg", "test_tube/1.jpg"],
+        ["bullet_train/1.jpg", "train/1.jpg"],
+        ["blood_test/1.jpg", "eye_test/1.jpg"],
+        ["airport/dog/1.jpg", "train_station/dog/1.jpg"],
+        ["contest/dog/1.jpg", "medieval/dog/1.jpg", "valley/dog/1.jpg"],
+    ],
+)
+def test_classes_and_domains_may_hold_a_splits_word(tmp_path, names):
+    assert keys(tmp_path, names) == names
+    assert {file.split for file in list_images(tmp_path).files} == {None}
+
+
+@pytest.mark.parametrize("names", [["1.jpg", "2.png"], ["test/1.jpg", "train/1.jpg"]])
+def test_a_flat_folder_is_one_class(tmp_path, names):
+    listing = list_images(make(tmp_path / "Red Cars", names))
+    assert (listing.domains, listing.classes, listing.strays) == (["red_cars"], ["red_cars"], [])
+    assert [file.split for file in listing.files] == [name.rpartition("/")[0] or None for name in names]
+
+
+def test_a_folder_that_cannot_be_read_is_skipped_and_named(tmp_path, monkeypatch):
+    make(tmp_path, [*CLEAN, "lost+found/1.jpg", "art/secret/1.jpg"])
+
+    def scandir(path, scandir=os.scandir):
+        if os.fspath(path).endswith(("lost+found", "secret")):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert keys(tmp_path) == CLEAN
+    assert [(s.key, s.reason) for s in list_images(tmp_path).strays] == [
+        ("art/secret", "cannot be opened: Permission denied")
+    ]

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from tide_schema.images import sample
+from tide_schema import sample
 
 
 @pytest.fixture(scope="module")

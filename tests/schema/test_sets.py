@@ -1,5 +1,6 @@
 """Writing and reading sets."""
 
+import hashlib
 import json
 import os
 import pickle
@@ -12,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,15 +22,15 @@ from tests.sets import write_sample_set
 from tide_schema import FormatError, SetWriter, TideError, open_set, validate
 from tide_schema.format import maps
 from tide_schema.format.metadata import ConceptList, DatasetInfo, Provenance, Stage
-from tide_schema.format.records import MAP_SIZE, Annotation, ImageRecord
+from tide_schema.format.records import MAP_SIZE, Annotation, Exemplar, ImageRecord, Mark
 from tide_schema.format.staging import claim
 
 NAMES = st.text(st.characters(codec="utf-8"), min_size=1, max_size=6)
 
 
-def writer(folder, concepts=("a", "b"), label="dog"):
+def writer(folder, concepts=("a", "b"), label="dog", **options):
     classes = [ConceptList(name=label, phrase="x", concepts=list(concepts), source=Stage(name="file"))]
-    return SetWriter(folder, dataset=DatasetInfo(name="x"), classes=classes, provenance=Provenance(tool="t"))
+    return SetWriter(folder, dataset=DatasetInfo(name="x"), classes=classes, provenance=Provenance(tool="t"), **options)
 
 
 def row(number, concepts=("a", "b"), domain="photo", label="dog"):
@@ -121,7 +123,7 @@ def test_a_failed_write_leaves_the_earlier_set_and_a_good_one_keeps_other_files(
 
 def test_a_swap_stopped_at_any_step_never_mixes_sets_and_is_finished_by_the_next_writer(tmp_path, monkeypatch):
     ids = {write(tmp_path / str(n), [row(n)]).manifest.content_id for n in (0, 1)}
-    rename = Path.rename
+    rename = os.replace
     for stop in range(12):
         folder, steps = shutil.copytree(tmp_path / "0", tmp_path / f"stop{stop}"), iter(range(stop, -1, -1))
 
@@ -132,6 +134,7 @@ def test_a_swap_stopped_at_any_step_never_mixes_sets_and_is_finished_by_the_next
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(Path, "rename", dying)
+            patch.setattr(Path, "replace", dying)
             write(folder, [row(1)])
         assert not (folder / "manifest.json").exists() or validate(folder).content_id in ids
         with claim(folder):
@@ -149,6 +152,28 @@ def test_a_folder_that_is_not_ours_is_untouched(tmp_path, name):
 def test_a_second_writer_is_refused(tmp_path):
     with claim(tmp_path), ThreadPoolExecutor() as pool, pytest.raises(TideError, match="Another build"):
         pool.submit(write, tmp_path, [row(0)]).result()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_an_open_set_holds_no_file_that_windows_would_refuse_to_replace(tmp_path):
+    earlier = write(tmp_path, [row(0)]).domain("photo")
+    earlier.maps.verify()
+    held = [Path("/proc/self/maps").read_text(), *map(os.path.realpath, Path("/proc/self/fd").iterdir())]
+    assert str(tmp_path) not in "".join(held)
+    write(tmp_path, [row(1)])
+    assert plain(earlier) == plain([row(0)])
+
+
+@pytest.mark.parametrize(("source", "file"), [("generated", "exemplars.parquet"), ("own", "own-pictures.parquet")])
+def test_pictures_are_stored_in_row_groups_that_the_hubs_viewer_takes(tmp_path, monkeypatch, source, file):
+    monkeypatch.setattr("tide_schema.format.writer._PICTURE_GROUP_BYTES", 250, raising=False)
+    marks = {"a": Mark(np.ones((MAP_SIZE, MAP_SIZE), bool))}
+    exemplars = [
+        Exemplar("dog", source, f"{n}.png", hashlib.sha256(data).hexdigest(), "0" * 64, 5, 7, marks, picture=data)
+        for n, data in enumerate(bytes([n]) * 100 for n in range(5))
+    ]
+    assert len(write(tmp_path, [], exemplars=exemplars).exemplars) == 5
+    assert pq.read_metadata(tmp_path / file).num_row_groups == 3
 
 
 LOAD = """

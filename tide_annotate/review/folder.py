@@ -1,12 +1,12 @@
 """The review's folder. Each file we write is signed, and only such files are replaced or removed."""
 
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tide_schema.errors import TideError, listed
+from tide_schema.runtime import replacing
 
 SIGNATURE = "tide-annotate show"
 """Stands in the first bytes of the page and of every sheet."""
@@ -23,7 +23,7 @@ def _is_ours(path: Path) -> bool:
 
 def _earlier_review(out: Path) -> list[Path]:
     """The files of an earlier review in `out`. Refuses another's files that have such names."""
-    named = [path for path in out.iterdir() if _NAMES.fullmatch(path.name.lower())]
+    named = [path for path in out.glob("*") if _NAMES.fullmatch(path.name.lower())]
     if foreign := sorted(path.name for path in named if not _is_ours(path)):
         raise TideError(
             f"{out} has files that `{SIGNATURE}` did not write and could replace. "
@@ -33,17 +33,12 @@ def _earlier_review(out: Path) -> list[Path]:
 
 
 @contextmanager
-def replacing(out: Path) -> Iterator[Path]:
+def replacing_review(out: Path) -> Iterator[Path]:
     """Gives an empty folder whose files replace the review in `out` once all are written."""
     try:
-        out.mkdir(parents=True, exist_ok=True)
-        _earlier_review(out)
-        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=out) as staging:
-            yield Path(staging)
-            for path in _earlier_review(out):
-                path.unlink()
-            for path in list(Path(staging).iterdir()):
-                path.replace(out / path.name)
+        with replacing(out, [path.name for path in _earlier_review(out)]) as new:
+            yield new
+            _earlier_review(out)  # Another's file of such a name may have appeared meanwhile.
     except OSError as error:
         raise TideError(
             f"Cannot write the review to {out}: {error}. Make room, or choose another folder with --out."

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from tide_annotate.review.folder import replacing
+from tide_annotate.review.folder import replacing_review
 from tide_annotate.review.gallery import write_gallery
 from tide_annotate.review.sheets import plan_sheets, write_sheets
 from tide_annotate.review.tiles import Entry, Loader, Marked, read_entries
@@ -120,7 +120,7 @@ def show(
     records = {entry.key: entry.maps.images[entry.row] for entry in (*on_page, *on_sheets)}
     found = find_images(annotation_set, list(records.values()), data) if records else []
     loaders: dict[str, Loader] = {key: file.load for key, file in zip(records, found, strict=True)}
-    with replacing(folder) as staging:
+    with replacing_review(folder) as staging:
         write_sheets(staging, sheets, loaders)
         write_gallery(staging / "index.html", annotation_set, exemplars, on_page, loaders)
     return Shown(folder, folder / "index.html", [folder / name for name, *_ in sheets], len(on_page), len(exemplars))

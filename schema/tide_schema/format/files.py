@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import mmap
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -61,10 +60,10 @@ class SetFiles:
     def __init__(self, manifest: Manifest, fetch: Fetch) -> None:
         self.manifest = manifest
         self.fetch = fetch
-        self._mapped: dict[str, mmap.mmap] = {}
+        self._contents: dict[str, bytes] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_mapped": {}}
+        return vars(self) | {"_contents": {}}
 
     def has(self, path: str) -> bool:
         """Whether the set has a file that it need not have."""
@@ -86,12 +85,11 @@ class SetFiles:
             raise FormatError("file-hash", f"{path} is altered: its SHA-256 is not the manifest's. {_CURE}")
         return local
 
-    def content(self, path: str) -> mmap.mmap:
-        """The file's bytes, mapped into memory; they stay valid if the set is rebuilt meanwhile."""
-        if path not in self._mapped:
-            with self.verified(path).open("rb") as file:
-                self._mapped[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return self._mapped[path]
+    def content(self, path: str) -> bytes:
+        """The file's bytes, kept in memory. They are not mapped, since Windows cannot replace a mapped file."""
+        if path not in self._contents:
+            self._contents[path] = self.verified(path).read_bytes()
+        return self._contents[path]
 
     def parquet(self, path: str, schema: pa.Schema) -> pq.ParquetFile:
         """A Parquet file that has at least the columns of `schema`."""

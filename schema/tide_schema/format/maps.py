@@ -103,7 +103,7 @@ class MapReader:
     def _read_metadata(self) -> tuple[int, int]:
         name, plane = f"{self._path}/zarr.json", [self._size, self._size // 8]
         try:
-            array = json.loads(self._files.content(name)[:])
+            array = json.loads(self._files.content(name))
             (sharding,) = (codec["configuration"] for codec in array["codecs"])
             chunk, *chunk_plane = sharding["chunk_shape"]
             shard, *shard_plane = array["chunk_grid"]["configuration"]["chunk_shape"]

@@ -36,6 +36,7 @@ from tide_schema.format.staging import claim
 from tide_schema.runtime.replace import replacing
 
 _ROW_GROUP = 2048
+_PICTURE_GROUP_BYTES = 64_000_000  # The Hub's viewer refuses a row group of more than 300 MB.
 _IMAGE_FIELDS = [field.name for field in fields(ImageRecord)]
 
 
@@ -115,7 +116,9 @@ class SetWriter:
             (layout.OWN_PICTURES, tables.own_picture_rows(self._exemplars), tables.OWN_PICTURES),
         ]:
             if rows:
-                pq.write_table(pa.Table.from_pylist(rows, schema), self._new / name, compression="zstd")
+                largest = max(len((row.get("image") or {}).get("bytes", b"")) for row in rows)
+                group = min(_ROW_GROUP, max(_PICTURE_GROUP_BYTES // (largest or 1), 1))
+                pq.write_table(pa.Table.from_pylist(rows, schema), self._new / name, group, compression="zstd")
         manifest = Manifest(
             format=FORMAT_NAME,
             format_version=FORMAT_VERSION,

@@ -1,14 +1,15 @@
 """The built-in benchmarks: where they are, what they hold, and how they lie on disk."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from tide_schema.errors import TideError
+from tide_schema.errors import TideError, listed
 from tide_schema.format.metadata import DatasetInfo, Skipped
-from tide_schema.images.folders import SPLITS, Place, name_images, walk
+from tide_schema.images.folders import name_images, walk
 from tide_schema.images.hub_images import Subset, list_hub_dataset
 from tide_schema.images.listing import Listing
+from tide_schema.images.splits import Place, split_of
 from tide_schema.names import canonical, lookup
 
 
@@ -172,8 +173,13 @@ def _list_copy(benchmark: Benchmark, folder: Path) -> Listing:
     found, unlisted = _without_full(found), list[Skipped]()
     if benchmark.subset:
         found, unlisted = _split_by_lists(found, folder.joinpath(*roots.pop()))
-    listing = name_images(found, benchmark.info, folder)
-    return replace(listing, strays=[*listing.strays, *unlisted])
+    listing = name_images(found, benchmark.info, folder, unlisted)
+    if unknown := sorted(set(listing.classes) - set(benchmark.classes)):
+        raise TideError(
+            f"{folder} has folders that are not classes of {name} ({', '.join(benchmark.classes)}). "
+            f"Rename each to the class that it holds, or move it out of the dataset:{listed(unknown)}"
+        )
+    return listing
 
 
 def _without_full(found: dict[Place, list[Path]]) -> dict[Place, list[Path]]:
@@ -186,7 +192,7 @@ def _without_full(found: dict[Place, list[Path]]) -> dict[Place, list[Path]]:
         if split == "full":
             if place[0] in whole:
                 kept[place[0], "train", place[2]] = paths
-        elif not (place[0] in whole and SPLITS.get(split) == "val"):
+        elif not (place[0] in whole and split_of(split) == "val"):
             kept[place] = paths
     return kept
 

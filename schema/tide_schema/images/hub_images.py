@@ -4,8 +4,6 @@ A listing is cached, so a dataset that was read once needs neither the network n
 """
 
 import json
-import os
-import shutil
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, astuple, dataclass, replace
@@ -16,18 +14,19 @@ import pyarrow as pa
 
 from tide_schema.errors import TideError
 from tide_schema.format.metadata import DatasetInfo, json_id
-from tide_schema.images.folders import SPLITS
+from tide_schema.format.records import Split
 from tide_schema.images.hub_rows import HubRow, hub_errors, parquet_schema, read_row_groups
 from tide_schema.images.listing import ImageFile, Listing
+from tide_schema.images.splits import split_of
 from tide_schema.names import canonical, lookup
-from tide_schema.runtime.atomic import write_file
-from tide_schema.runtime.cache import cache_folder
+from tide_schema.runtime.cache import cache_folder, keep_in_cache, mark_used, trim_cache
 from tide_schema.runtime.threads import map_ahead
 
 CACHED_DATASETS = 8
 """The cache keeps this many of the most recently used datasets."""
 
-_INDEX = "index.json"
+_INDEX = "index-2.json"
+"""A saved listing. Raise the number whenever rows are named or split differently."""
 
 _Row = tuple[str, str, str, str, HubRow]
 """The Hub's split, the domain, the class, the file name if any, and where the bytes are."""
@@ -52,19 +51,13 @@ def list_hub_dataset(repo: str, info: DatasetInfo, subset: Subset | None = None)
         revision = info.revision or _newest_revision(repo, prefix)
         folder = cache_folder("datasets") / f"{prefix}-{revision}"
         if not (files := _cached(folder)):
-            folder.mkdir(exist_ok=True)
             rows = _subset_rows(repo, revision, subset, folder) if subset else _all_rows(repo, revision)
-            if not (files := _named(list(rows))):
+            if not (files := _named(repo, list(rows))):
                 raise TideError(f"{repo} has no labelled images. Give a copy on disk with --data.")
             _save(files, folder)
-    os.utime(folder)
-    for stale in _by_last_use("*")[CACHED_DATASETS:]:
-        shutil.rmtree(stale, ignore_errors=True)
+    mark_used(folder)
+    trim_cache(folder.parent, most_entries=CACHED_DATASETS)
     return Listing(info.model_copy(update={"revision": revision}), files)
-
-
-def _by_last_use(pattern: str) -> list[Path]:
-    return sorted(cache_folder("datasets").glob(pattern), key=lambda path: -path.stat().st_mtime)
 
 
 def _newest_revision(repo: str, prefix: str) -> str:
@@ -75,10 +68,10 @@ def _newest_revision(repo: str, prefix: str) -> str:
     try:
         return str(HfApi().dataset_info(repo, timeout=10).sha)
     except (OSError, HTTPError) as error:
-        cached = [folder for folder in _by_last_use(f"{prefix}-*") if (folder / _INDEX).exists()]
+        cached = [index.parent for index in cache_folder("datasets").glob(f"{prefix}-*/{_INDEX}")]
         if isinstance(error, RepositoryNotFoundError) or not cached:
             raise
-        return cached[0].name.partition("-")[2]
+        return max(cached, key=lambda folder: folder.stat().st_mtime).name.partition("-")[2]
 
 
 def _all_rows(repo: str, revision: str) -> Iterator[_Row]:
@@ -141,13 +134,25 @@ def _paths(table: pa.Table) -> list[str]:
     return [PureWindowsPath(next(filter(None, paths), "")).name for paths in zip(*columns, strict=True)]
 
 
-def _named(rows: list[_Row]) -> list[ImageFile]:
+def _split(repo: str, name: str, domain: str, only: bool) -> Split | None:
+    """What a row's split on the Hub is for. `only` says that the dataset has no other split."""
+    split = split_of(name)
+    if only:  # The Hub calls a dataset's only split `train`.
+        return split if split == "test" else None
+    if split is None and not lookup(name, [domain]):
+        raise TideError(
+            f"{repo} has a split {name!r}, whose name does not say whether it may be trained on. Save the images "
+            "that you want as train/<class>/<image> and test/<class>/<image>, and give that folder with --data."
+        )
+    return split
+
+
+def _named(repo: str, rows: list[_Row]) -> list[ImageFile]:
     """Give each row its key. One with no file name, or that shares it, is named by its hash."""
-    # The Hub calls a dataset's only split `train`.
-    splits = SPLITS if len({row[0] for row in rows}) > 1 else {}
+    only = len({row[0] for row in rows}) == 1
     files = []
     for name, domain, label, path, origin in rows:
-        split = splits.get(name)
+        split = _split(repo, name, domain, only)
         files.append(
             ImageFile(f"{'/'.join(filter(None, (domain, split, label)))}/{path}", domain, label, split, origin)
         )
@@ -163,7 +168,7 @@ def _named(rows: list[_Row]) -> list[ImageFile]:
 
 def _save(files: list[ImageFile], folder: Path) -> None:
     entries = [[file.key, file.domain, file.label, file.split, file.origin] for file in files]
-    write_file(folder / _INDEX, json.dumps(entries, default=astuple))
+    keep_in_cache(folder / _INDEX, json.dumps(entries, default=astuple))
 
 
 def _cached(folder: Path) -> list[ImageFile]:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+from tide_schema import sample
 from tide_schema.errors import TideError
 from tide_schema.format.metadata import DatasetInfo
-from tide_schema.images import sample
 from tide_schema.images.benchmarks import BENCHMARKS, find_benchmark, list_benchmark
 from tide_schema.images.folders import list_folder
 from tide_schema.images.hub_images import list_hub_dataset

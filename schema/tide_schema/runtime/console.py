@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -59,6 +60,7 @@ def run_command(app: Callable[[], object], extra: str) -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
+    warnings.filterwarnings("ignore", module="PIL")  # About metadata and sizes that the image loader deals with.
     try:
         app()
     except TideError as error:

@@ -80,6 +80,6 @@ def finish_replacing(folder: Path, ours: Sequence[str]) -> None:
         ready.rename(arriving)
     if arriving.exists():
         for path in sorted(arriving.iterdir(), key=lambda path: path.name in ours[:1]):
-            path.rename(folder / path.name)
+            path.replace(folder / path.name)
         arriving.rmdir()
     shutil.rmtree(old, ignore_errors=True)
