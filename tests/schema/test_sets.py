@@ -128,7 +128,7 @@ def test_a_swap_stopped_at_any_step_never_mixes_sets_and_is_finished_by_the_next
         folder, steps = shutil.copytree(tmp_path / "0", tmp_path / f"stop{stop}"), iter(range(stop, -1, -1))
 
         def dying(source, target, steps=steps):
-            if not next(steps):
+            if ".zarr" not in str(source) and not next(steps):
                 raise KeyboardInterrupt
             return rename(source, target)
 

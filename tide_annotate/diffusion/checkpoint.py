@@ -3,8 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 
 from tide_schema.errors import TideError
 from tide_schema.format import file_sha256, json_id
+from tide_schema.hub import downloading
 from tide_schema.runtime import map_ahead
 
 # Stability withdrew its own repos; these are the community's mirrors.
@@ -59,8 +60,9 @@ class Checkpoint:
 
     def check(self) -> None:
         """Fail now, before any long work, if the checkpoint cannot be reached or is of another kind."""
+        index = self._index
         with self._loading():
-            kind = json.loads(self._index.read_bytes()).get("_class_name")
+            kind = json.loads(index.read_bytes()).get("_class_name")
             if kind != "StableDiffusionPipeline":
                 raise ValueError(f"it is a {kind}, and only the StableDiffusionPipeline of versions 1 and 2 will do")
 
@@ -78,10 +80,17 @@ class Checkpoint:
         from diffusers import StableDiffusionPipeline
 
         unused = {"safety_checker": None, "feature_extractor": None, "requires_safety_checker": False}
+        dtype = working_dtype(device)
+        load = partial(StableDiffusionPipeline.from_pretrained, self._source, dtype=dtype, **unused, **self._at)
+        # The fp16 variant is half the download. A folder may hold no other.
+        weights = [] if self.model else [*Path(self._source).glob("unet/*pytorch_model*")]
+        only_variant = bool(weights) and all(".fp16" in path.name for path in weights)
         with self._loading():
-            pipeline = StableDiffusionPipeline.from_pretrained(
-                self._source, dtype=working_dtype(device), **unused, **self._at
-            )
+            pipeline = None
+            if dtype == torch.float16 or only_variant:
+                with suppress(ValueError, OSError):  # It has no such variant, or we are offline without it.
+                    pipeline = load(variant="fp16")
+            pipeline = pipeline or load()
         pipeline.set_progress_bar_config(disable=True)
         return pipeline.to(device)
 
@@ -102,11 +111,10 @@ class Checkpoint:
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
-        from huggingface_hub.errors import HTTPError
-
         try:
-            yield
-        except (OSError, ValueError, HTTPError, SafetensorError) as error:
+            with downloading(self.model, revision=self._asked) if self.model else nullcontext():
+                yield
+        except (TideError, OSError, ValueError, SafetensorError) as error:
             cause = " ".join(str(error).split())[:400]
             raise TideError(
                 f"Could not load the diffusion model {self._source}: {cause}\n"

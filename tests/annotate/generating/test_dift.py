@@ -62,7 +62,7 @@ def test_a_checkpoint_is_known_by_its_commit_or_its_content(checkpoint, hub, tmp
 def test_what_is_no_checkpoint_is_named(hub, tmp_path):
     (tmp_path / "xl").mkdir()
     (tmp_path / "xl" / "model_index.json").write_text(json.dumps({"_class_name": "StableDiffusionXLPipeline"}))
-    causes = {tmp_path / "xl": "StableDiffusionXL", tmp_path: "no model_index", "./gone": "neither", "a/b": "not found"}
+    causes = {tmp_path / "xl": "StableDiffusionXL", tmp_path: "no model_index", "./gone": "neither", "a/b": "no model"}
     for ref, cause in causes.items():
         with pytest.raises(TideError, match=f"(?i){cause}"):
             Checkpoint(ref, "").check()
