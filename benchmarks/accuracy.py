@@ -9,8 +9,8 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
-from tide_train.evaluation.results import describe_subset
 from tide_train.evaluation.tables import read_records
+from tide_train.results import describe_subset
 from tide_train.text import percent
 
 RESULTS = Path(__file__).with_name("results")

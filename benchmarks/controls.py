@@ -22,16 +22,15 @@ from tide_schema.format.records import MAP_SIZE, Annotation
 from tide_schema.images.join import find_images
 from tide_train import recipe
 from tide_train.data.encoder import Encoder
-from tide_train.data.views import PLAIN
-from tide_train.model.backbones import new_backbone
-from tide_vision import choose_device
+from tide_train.data.views import ImageView
+from tide_vision import choose_device, load_backbone
 
 FITTED_PATCHES = 5000
 
 
 def clusters(encoder, files, count, random):
     """(image, patch): each patch's cluster."""
-    batches = encoder.stream([(file, PLAIN) for file in files], f"Clustering {files[0].domain}/{files[0].label}")
+    batches = encoder.stream([ImageView(file) for file in files], f"Clustering {files[0].domain}/{files[0].label}")
     patches = torch.cat([F.normalize(features.patches, dim=2).cpu() for _, features in batches]).flatten(0, 1).numpy()
     model = KMeans(count, n_init=3, random_state=0).fit(patches[random.permutation(len(patches))[:FITTED_PATCHES]])
     return model.predict(patches).reshape(len(files), -1)
@@ -39,7 +38,7 @@ def clusters(encoder, files, count, random):
 
 def main(annotations: str, out: Path, backbone: str = "dinov2-base", data: Path | None = None) -> None:
     opened, size, random = open_set(annotations), recipe().image_size, np.random.default_rng(0)
-    encoder = Encoder(new_backbone(backbone, size, pretrained=True).to(choose_device(None)).eval(), size, cached=True)
+    encoder = Encoder(load_backbone(backbone, size, pretrained=True).to(choose_device(None)).eval(), size, cached=True)
     names = {each.name: tuple(f"cluster {n + 1}" for n in range(len(each.concepts))) for each in opened.classes}
     side = encoder.backbone.side
     lines = np.arange(MAP_SIZE) * side // MAP_SIZE

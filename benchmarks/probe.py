@@ -23,10 +23,9 @@ from tide_train import recipe
 from tide_train.data.encoder import Encoder
 from tide_train.data.parts import choose_part
 from tide_train.data.source import read_source
-from tide_train.data.views import PLAIN
+from tide_train.data.views import ImageView
 from tide_train.evaluation.measure import auroc as area_under_roc
-from tide_train.model.backbones import new_backbone
-from tide_vision import choose_device
+from tide_vision import choose_device, load_backbone
 
 INPUTS = {"token": [0], "mean patch": [1], "both": [0, 1]}
 INVERSE_PENALTIES = (0.01, 0.1, 1, 10, 100, 1000)
@@ -35,8 +34,8 @@ INVERSE_PENALTIES = (0.01, 0.1, 1, 10, 100, 1000)
 def main(annotations: str, backbone: str = "dinov2-base", data: Path | None = None) -> None:
     opened, settings = open_set(annotations), recipe().edited(images_per_class=None)
     files, size = dataset_of(opened, data).files, settings.image_size
-    encoder = Encoder(new_backbone(backbone, size, pretrained=True).to(choose_device(None)).eval(), size, cached=True)
-    batches = encoder.stream([(file, PLAIN) for file in files], "Reading images")
+    encoder = Encoder(load_backbone(backbone, size, pretrained=True).to(choose_device(None)).eval(), size, cached=True)
+    batches = encoder.stream([ImageView(file) for file in files], "Reading images")
     vectors = torch.cat([torch.stack([features.token, features.patches.mean(1)], 1) for _, features in batches])
     vectors, labels = F.normalize(vectors, dim=2).cpu().numpy(), np.array([file.label for file in files])
     row_of = {file.key: row for row, file in enumerate(files)}

@@ -2,8 +2,7 @@
 
     python benchmarks/step_cost.py SET --source photo [--data DIR] [--rounds 5]
 
-Steps of `erm-aug`, `paper`, and `paper` with torch's own convolutions alternate in one process, so all meet the same
-conditions. Prints a line of JSON.
+Steps of `erm-aug` and `paper` alternate in one process, so both meet the same conditions. Prints a line of JSON.
 """
 
 import os
@@ -21,28 +20,23 @@ import typer
 
 from tide_schema import open_set
 from tide_train import recipe
-from tide_train.data.batches import Batches
-from tide_train.data.encoder import Encoder
+from tide_train.data.batches import BatchLoader
 from tide_train.data.source import read_source
-from tide_train.model.backbones import new_backbone
 from tide_train.model.network import Network
 from tide_train.training.trainer import Trainer, new_accelerator
-from tide_vision import choose_device
+from tide_vision import choose_device, load_backbone, training_precision
 
 
 def main(annotations: str, source: str = "photo", data: Path | None = None, rounds: int = 5) -> None:
     device, opened, sides = choose_device(None), open_set(annotations), {}
     images = read_source(opened, [source], data, recipe("paper"))
     with tempfile.TemporaryDirectory() as empty:
-        for name in ("erm-aug", "paper", "paper in torch"):
-            settings = recipe(name.split()[0])
-            backbone = new_backbone(settings.backbone, settings.image_size, pretrained=True)
-            for layer in backbone.modules():
-                if name == "paper in torch" and isinstance(layer, torch.nn.Conv2d):
-                    layer.__class__ = torch.nn.Conv2d
+        for name in ("erm-aug", "paper"):
+            settings = recipe(name)
+            backbone = load_backbone(settings.backbone, settings.image_size, pretrained=True)
             concepts = images.concepts if settings.uses_concepts else [[] for _ in images.classes]
             network = Network(backbone, concepts, settings).to(device).train()
-            batches = Batches(images.train, network, Encoder(backbone, settings.image_size, False), settings, seed=0)
+            batches = BatchLoader(images.train, network, None, settings, seed=0)
             sides[name] = Trainer(network, settings, new_accelerator(device), Path(empty, "checkpoint")), batches
 
     loading, whole = ({name: [] for name in sides} for _ in range(2))
@@ -61,11 +55,11 @@ def main(annotations: str, source: str = "photo", data: Path | None = None, roun
         "dataset": opened.manifest.dataset.name,
         "source": source,
         "device": device.type,
+        "precision": training_precision(device),
         "threads": torch.get_num_threads(),
         "rounds": rounds,
         "step_seconds": {name: round(value, 3) for name, value in seconds.items()},
         "paper_over_erm_aug": round(seconds["paper"] / seconds["erm-aug"], 3),
-        "torch_over_paper": round(seconds["paper in torch"] / seconds["paper"], 3),
         "loading_share": round(median(loading["paper"]) / seconds["paper"], 3),
     }
     print(json.dumps(result))

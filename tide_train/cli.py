@@ -26,7 +26,8 @@ Run = Annotated[str, Argument(metavar="RUN", help="A run's folder, or a Hub mode
 MovedSet = Annotated[str | None, Option("--set", metavar="SET", help="The run's annotation set, if it has moved.")]
 Data = Annotated[Path | None, Option(metavar="DIR", help="A copy of the dataset's images on disk.")]
 Backbone = Annotated[
-    str | None, Option(metavar="NAME", help="dinov2-small, dinov2-base, resnet18, resnet50 or another CNN in timm.")
+    str | None,
+    Option(metavar="NAME", help="dinov2-small, dinov2-base, resnet18, a name in timm, a Hub id or a folder."),
 ]
 Steps = Annotated[int | None, Option(metavar="N", help="Train for N steps, with the warm-up scaled to fit.")]
 ImageSize = Annotated[int | None, Option(metavar="N", help="Stretch images to N by N pixels. By default 224.")]

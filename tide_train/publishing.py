@@ -43,6 +43,7 @@ def push(run: str | Path | Run, repo: str, *, public: bool = False, dry_run: boo
 @contextmanager
 def _gathered(run: Run, repo: str, license: str | None) -> Iterator[Path]:
     """A verified copy of exactly what is to be sent."""
+    run.history  # noqa: B018 (reading it checks it)
     load_signatures(run, load_network(run, torch.device("cpu")))
     with tempfile.TemporaryDirectory(prefix="tide-push-") as name:
         folder = Path(name)

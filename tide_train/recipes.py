@@ -4,13 +4,26 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    ValidationError,
+    model_validator,
+)
 
 from tide_schema.errors import TideError, listed
 from tide_schema.names import nearest
+from tide_train.migration import upgrade_recipe
+from tide_vision import DEFAULT_BACKBONE, public_name
 
 Share = Annotated[float, Field(ge=0, le=1)]
 TrainingView = Literal["quantise", "blur", "canny", "ink"]
+
+_MOST_BYTES, _MOST_DEPTH, _MOST_ALIASES = 100_000, 8, 8
 
 
 class _Config(BaseModel):
@@ -65,12 +78,10 @@ class Decision(_Config):
     """Of each signature's attention over the patches."""
     shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.7
     """Of the covariance that whitens the features; 1 leaves them as they are."""
-    verifies: bool = False
-    """Verify a concept on what its signature finds, and not on what its saliency covers. Algorithm 1 never does."""
 
 
 class Recheck(_Config):
-    """The safe correction's further looks at a doubted image, each with a weight beside the first look's 1."""
+    """The safe correction's test-time augmentations of a doubted image, with their weights. The image's own is 1."""
 
     doubt: Share = 0.6
     """An image is doubted if its class has less than this share of its own and its best rival's confidence."""
@@ -80,7 +91,7 @@ class Recheck(_Config):
     closer: NonNegativeFloat = 0
     """Mirrored, and at 11/8 of the size."""
     upside_down: Annotated[float, Field(ge=0, le=0.9)] = 0
-    """This look is subtracted: it keeps the picture's style, but upsets its parts."""
+    """This one is subtracted: it keeps the picture's style, but upsets its parts."""
 
 
 class Masking(_Config):
@@ -95,7 +106,7 @@ class Masking(_Config):
 class Recipe(_Config):
     """A complete config. The defaults are what the paper states, and no more."""
 
-    name: Annotated[str, Field(pattern=r"^\w[\w.+-]*$", max_length=64)] = "paper"
+    name: Annotated[str, Field(pattern=r"^\w[\w.+-]*$", max_length=64)] = "custom"
     backbone: str = "resnet18"
     pretrained: bool = True
     frozen: bool = False
@@ -107,9 +118,7 @@ class Recipe(_Config):
     """Each image is also seen in one of these, which is its positive in equation 5. A repeated one is likelier."""
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     images_per_class: Annotated[int, Field(ge=1)] | None = None
-    """Train on at most this many images of a class in each source."""
-    resampled: bool = False
-    """Let the seed pick those images. Otherwise every seed has the same."""
+    """Train on at most this many images of a class in each source. The seed picks them."""
     share_concepts: bool = True
     """Whether classes' concepts of one name are one concept."""
     losses: Losses = Losses()
@@ -120,14 +129,28 @@ class Recipe(_Config):
     recheck: Recheck = Recheck()
     masking: Masking = Masking()
 
+    _upgraded = model_validator(mode="before")(upgrade_recipe)
+
     @property
     def uses_concepts(self) -> bool:
         """False for a plain classifier."""
         decides = self.decision is not None and self.decision.concepts > 0
         return decides or self.losses.concept + self.losses.saliency + self.losses.contrast > 0
 
-    def edited(self, **changes: Any) -> Self:
-        """A checked copy. A dict changes only the members it names: `edited(losses={"contrast": 0})`."""
+    def edited(self, /, **changes: Any) -> Self:
+        """A checked copy. A dict changes only the members it names: `edited(losses={"contrast": 0})`.
+
+        A changed recipe must not pass for a built-in one in a table or a card, so `paper` becomes `paper-edited`.
+        """
+        changed = self._with(**changes)
+        honest = changed == self or RECIPES.get(changed.name, changed) == changed
+        return changed if honest else changed._with(name=f"{changed.name}-edited")
+
+    def as_stored(self) -> Self:
+        """The recipe as a run or a result records it, with no local path."""
+        return self._with(backbone=public_name(self.backbone))
+
+    def _with(self, /, **changes: Any) -> Self:
         settings = self.model_dump()
         for key, value in changes.items():
             merge = isinstance(value, dict) and isinstance(settings.get(key), dict)
@@ -146,25 +169,25 @@ class Recipe(_Config):
 
 
 _PAPER = Recipe(
+    name="paper",
     fixed_statistics=True,
     views=("canny", "canny", "ink", "ink", "quantise", "blur"),
     schedule=Schedule(head_rate=20, averaged=0.5, balanced=True),
-    decision=Decision(concepts=0, centroid=0, head=1, temperature=0.1, shrinkage=1, verifies=True),
+    decision=Decision(concepts=0, centroid=0, head=1, temperature=0.1, shrinkage=1),
     recheck=Recheck(doubt=0.95, odds=1.5, mirrored=1, upside_down=0.6),
 )
 _PLAIN = {"losses": {"concept": 0, "saliency": 0, "contrast": 0}, "decision": None, "recheck": Recheck()}
-_FROZEN = Recipe().edited(
+_FROZEN = Recipe()._with(
     name="frozen",
-    backbone="dinov2-small",
+    backbone=DEFAULT_BACKBONE,
     frozen=True,
     views=(),
     share_concepts=False,
     losses={"contrast": 0},
     images_per_class=100,
-    resampled=True,
     schedule={"steps": 200, "epochs": 3, "learning_rate": 1e-3, "warmup_steps": 20},
     selection={"steps": 50, "threshold": 0},
-    decision={"temperature": 0.09, "verifies": True},
+    decision={"temperature": 0.09},
     recheck={"closer": 0.5},
 )
 
@@ -172,13 +195,13 @@ RECIPES = {
     recipe.name: recipe
     for recipe in (
         _FROZEN,
-        _FROZEN.edited(name="probe", **_PLAIN),
+        _FROZEN._with(name="probe", **_PLAIN),
         _PAPER,
-        _PAPER.edited(name="erm", views=(), **_PLAIN),
-        _PAPER.edited(name="erm-aug", **_PLAIN),
-        _PAPER.edited(name="paper-k", views=(), losses={"saliency": 0, "contrast": 0}),
-        _PAPER.edited(name="paper-k-csa", views=(), losses={"contrast": 0}),
-        _PAPER.edited(name="paper-k-lcc", losses={"saliency": 0}),
+        _PAPER._with(name="erm", views=(), **_PLAIN),
+        _PAPER._with(name="erm-aug", **_PLAIN),
+        _PAPER._with(name="paper-k", views=(), losses={"saliency": 0, "contrast": 0}),
+        _PAPER._with(name="paper-k-csa", views=(), losses={"contrast": 0}),
+        _PAPER._with(name="paper-k-lcc", losses={"saliency": 0}),
     )
 }
 
@@ -193,17 +216,25 @@ def recipe(
     """A named recipe, or the one in a YAML or JSON file. `steps` scales the warm-up and the selection with it."""
     if isinstance(recipe, Recipe):
         chosen = recipe
+        # The three options below keep a built-in name, since every result states them. No other change does.
+        if (known := RECIPES.get(chosen.name)) and _without_options(chosen) != _without_options(known):
+            chosen = chosen._with(name=f"{chosen.name}-edited")
     else:
         chosen = RECIPES[recipe] if isinstance(recipe, str) and recipe in RECIPES else _read(Path(recipe))
     size = chosen.image_size if image_size is None else image_size
-    chosen = chosen.edited(backbone=backbone or chosen.backbone, image_size=size)
+    chosen = chosen._with(backbone=backbone or chosen.backbone, image_size=size)
     if steps is None:
         return chosen
     scale = max(steps, 0) / max(chosen.schedule.steps, 1)
-    return chosen.edited(
+    return chosen._with(
         schedule={"steps": steps, "epochs": 0, "warmup_steps": round(chosen.schedule.warmup_steps * scale)},
         selection={"steps": round(chosen.selection.steps * scale)},
     )
+
+
+def _without_options(recipe: Recipe) -> Recipe:
+    schedule = {"steps": 0, "epochs": 0, "warmup_steps": 0}
+    return recipe._with(backbone="", image_size=224, schedule=schedule, selection={"steps": 0})
 
 
 def _read(path: Path) -> Recipe:
@@ -211,8 +242,9 @@ def _read(path: Path) -> Recipe:
     if not path.is_file():
         raise TideError(f"{str(path)!r} is no recipe{nearest(path.name, RECIPES)} or file. Use: {', '.join(RECIPES)}.")
     try:
+        _check_limits(path)
         settings = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
+    except (ValueError, yaml.YAMLError) as error:
         raise TideError(f"{path} is not YAML or JSON: {error}") from error
     if not isinstance(settings, dict):
         raise TideError(f"{path} must hold settings by name. `tide-train recipe` prints a file to start from.")
@@ -220,6 +252,17 @@ def _read(path: Path) -> Recipe:
     base = str(settings.pop("extends", name if name in RECIPES else "frozen"))
     if base not in RECIPES:
         raise TideError(f"{path} extends {base!r}, which is no recipe. Use: {', '.join(RECIPES)}.")
-    loaded = RECIPES[base].edited(**{str(key): value for key, value in settings.items()})
-    # An edited recipe must not pass for the built-in one in a table or a card.
-    return loaded if RECIPES.get(loaded.name, loaded) == loaded else loaded.edited(name=f"{loaded.name}-edited")
+    return RECIPES[base].edited(**{str(key): value for key, value in settings.items()})
+
+
+def _check_limits(path: Path) -> None:
+    """Refuse a file whose loading could exhaust the stack or the memory."""
+    cure = "`tide-train recipe` prints a file to start from."
+    if path.stat().st_size > _MOST_BYTES:
+        raise TideError(f"{path} is larger than the limit of {_MOST_BYTES:,} bytes. {cure}")
+    depth = aliases = 0
+    for event in yaml.parse(path.read_bytes()):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        aliases += isinstance(event, yaml.AliasEvent)
+        if depth > _MOST_DEPTH or aliases > _MOST_ALIASES:
+            raise TideError(f"{path} is past the limit of {_MOST_DEPTH} levels or {_MOST_ALIASES} aliases. {cure}")

@@ -3,17 +3,20 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final, Literal
+from typing import Annotated, Any, Final, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from tide_schema.errors import TideError, listed
-from tide_schema.format import DatasetInfo, Provenance, Sha256
-from tide_train.evaluation.results import Evaluation
+from tide_schema.format import DatasetInfo, Provenance, Sha256, json_id
+from tide_schema.runtime.replace import WORK
+from tide_train.migration import Format1, upgrade_description
 from tide_train.recipes import Recipe
+from tide_train.results import Evaluation
+from tide_vision import BackboneInfo
 
 FORMAT_NAME: Final = "tide-run"
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 
 INFO = "run.json"
 WEIGHTS = "model.safetensors"
@@ -22,7 +25,7 @@ HISTORY = "history.json"
 EVALUATION = "evaluation.json"
 REPORT = "report.html"
 LOCATIONS = ".locations.json"
-WORK = ".tide-work"
+_CHECKSUM = "checksum"
 
 PUBLIC_FILES = (INFO, WEIGHTS, SIGNATURES, HISTORY, EVALUATION)
 """What may be published: no local path and no picture. Only the evaluation may be absent."""
@@ -30,18 +33,6 @@ PUBLIC_FILES = (INFO, WEIGHTS, SIGNATURES, HISTORY, EVALUATION)
 
 class _Model(BaseModel):
     model_config = ConfigDict(frozen=True)
-
-
-class BackboneInfo(_Model):
-    """Enough to rebuild a backbone with no download, and to credit its first weights."""
-
-    architecture: str
-    repo: str | None
-    """The Hub model that training started from; None for random weights."""
-    revision: str | None = None
-    license: str | None = None
-    mean: tuple[float, float, float]
-    std: tuple[float, float, float]
 
 
 class SetInfo(_Model):
@@ -81,7 +72,7 @@ class RunInfo(_Model):
     """`run.json`."""
 
     format: Literal["tide-run"]
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     tool: str
     seed: int
     recipe: Recipe
@@ -90,6 +81,8 @@ class RunInfo(_Model):
     sources: list[str]
     borrowed: dict[str, dict[str, list[str]]]
     """By source and class, the concepts whose maps came from another domain's marks."""
+    own_exemplars: int = 0
+    """The number of the set's exemplars that are the user's own pictures, which serve every domain."""
     classes: list[ClassInfo]
     missing_classes: list[str]
     """The set's classes that the sources lack. They are never predicted."""
@@ -97,18 +90,37 @@ class RunInfo(_Model):
     split_id: Sha256
     """Identifies the training images and the held-out ones."""
     weights_sha256: Sha256
+    format_1: Format1 = Field(Format1(), exclude=True)
 
     @property
     def caveat(self) -> str | None:
         """What every result of this run must say, if anything."""
-        return borrowed_note(list(self.borrowed))
+        return caveat(list(self.borrowed), self.own_exemplars)
+
+    def as_file(self) -> str:
+        """The text of `run.json`, with its checksum."""
+        members = self.model_dump(mode="json")
+        return json.dumps(members | {_CHECKSUM: json_id(members)}, indent=2, ensure_ascii=False)
 
 
-def borrowed_note(sources: list[str]) -> str | None:
-    """The sentence for results from sources with borrowed maps."""
-    if not sources:
-        return None
-    return f"Not strictly single-source: some maps of {', '.join(sources)} were drawn from another domain's marks."
+def caveat(borrowing: list[str], own_exemplars: int) -> str | None:
+    """The sentences for results whose maps may rest on more than their source domain."""
+    sentences = []
+    if borrowing:
+        sources = ", ".join(borrowing)
+        sentences.append(f"Not strictly single-source: some maps of {sources} were drawn from another domain's marks.")
+    if own_exemplars:
+        sentences.append(
+            f"The maps of every domain were guided by the user's own pictures ({own_exemplars:,}), "
+            "so this is single-source only if none of those is from a target."
+        )
+    return " ".join(sentences) or None
+
+
+class _Losses(_Model, extra="allow"):
+    __pydantic_extra__: dict[str, float]
+    step: Annotated[int, Field(ge=0)]
+    total: float
 
 
 class Locations(_Model):
@@ -134,18 +146,25 @@ class Run:
     @property
     def history(self) -> list[dict[str, float]]:
         """Each logged `step`, with the mean of each loss since the one before."""
-        return list(json.loads((self.folder / HISTORY).read_bytes()))
+        return [point.model_dump() for point in self._read(HISTORY, list[_Losses], "Copy or download the run again.")]
 
     @property
     def evaluation(self) -> Evaluation | None:
         """The latest evaluation, if there is one."""
-        path = self.folder / EVALUATION
-        return Evaluation.model_validate_json(path.read_bytes()) if path.is_file() else None
+        exists = (self.folder / EVALUATION).is_file()
+        return self._read(EVALUATION, Evaluation, "Run `tide-train evaluate` again.") if exists else None
 
     @property
     def locations(self) -> Locations:
-        path = self.folder / LOCATIONS
-        return Locations(**json.loads(path.read_bytes())) if self.local and path.is_file() else Locations()
+        exists = self.local and (self.folder / LOCATIONS).is_file()
+        return self._read(LOCATIONS, Locations, "Delete it, and give --set and --data.") if exists else Locations()
+
+    def _read(self, name: str, kind: Any, cure: str) -> Any:
+        try:
+            # Not pydantic's parser, which refuses the escapes of a path that is not UTF-8.
+            return TypeAdapter(kind).validate_python(json.loads((self.folder / name).read_bytes()))
+        except (RecursionError, ValueError) as error:
+            raise TideError(f"{self.folder / name} is damaged. {cure}") from error
 
     def __str__(self) -> str:
         info = self.info
@@ -184,7 +203,7 @@ def open_run(ref: str | Path | Run, *, signed: bool = True) -> Run:
 def _parse(text: bytes, name: str) -> RunInfo:
     try:
         raw = json.loads(text)
-    except ValueError as error:
+    except (RecursionError, ValueError) as error:
         raise TideError(f"{name} is not JSON ({error}). Copy or download the run again.") from error
     if not isinstance(raw, dict) or raw.get("format") != FORMAT_NAME:
         raise TideError(f"{name} does not describe a TIDE run.")
@@ -192,8 +211,19 @@ def _parse(text: bytes, name: str) -> RunInfo:
         raise TideError(
             f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade TIDE."
         )
+    if version == 1:
+        raw = upgrade_description(raw)
+    elif not _intact(raw):
+        raise TideError(f"{name} is damaged or was edited: its checksum is wrong. Copy or download the run again.")
     try:
         return RunInfo.model_validate(raw)
     except ValidationError as error:
         faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()]
         raise TideError(f"{name} is damaged:{listed(faults)}") from error
+
+
+def _intact(members: dict[str, Any]) -> bool:
+    try:
+        return members.get(_CHECKSUM) == json_id({key: value for key, value in members.items() if key != _CHECKSUM})
+    except ValueError:
+        return False

@@ -9,7 +9,7 @@ from tide_schema.images import sample
 from tide_train import from_pretrained, sign
 from tide_train.data.encoder import as_batch
 from tide_train.data.views import square
-from tide_train.inference.masking import correct_by_masking, look_at
+from tide_train.inference.masking import correct_by_masking, explain_class
 from tide_train.inference.reranking import Rechecked, probabilities, rerank, verification, weigh
 from tide_train.model.signatures import Signatures
 from tide_train.recipes import Masking, Recheck
@@ -56,13 +56,15 @@ def test_algorithm_1_batched_agrees_with_the_literal_one():
         head.bias.zero_()
     signatures = Signatures(network, TUNED)
     signatures.concepts.copy_(features.patches[:4].mean(1))
-    labels = signatures.scores(network, features).argmax(1)
-    first = look_at(network, features, labels, signatures.distances(network, features))
+    labels = signatures.evidence(network, features).scores.argmax(1)
+    first = explain_class(network, features, labels, signatures.saliency_distances(network, features))
 
     outcomes = Counter()
     for delta in first.distances[network.filled[labels]].quantile(torch.tensor([0.11, 0.43, 0.81])).tolist():
         settings = Masking(delta=delta, rounds=4)
-        result = correct_by_masking(network, signatures, settings, features, first, pixels.__getitem__)
+        result = correct_by_masking(
+            network, signatures, settings, features, first, pixels.__getitem__, network.backbone
+        )
         for row, image in enumerate(pixels):
             initial, final, trace = algorithm_1(network, signatures, image.float(), delta, 4)
             ours, accepted = [int(look.labels) for look in result.rounds[row]], result.accepted[row]
@@ -150,8 +152,8 @@ def test_calibration_trusts_verification_only_when_it_tells_something(informativ
 
 def test_a_correction_that_harms_the_held_out_images_is_turned_off(frozen_run, tmp_path, monkeypatch):
     def always(pick):
-        def answer(network, signatures, encoder, shots, evidence):
-            truth = torch.tensor([sorted(sample.CONCEPTS).index(file.label) for file, _ in shots])
+        def answer(network, signatures, encoder, views, evidence):
+            truth = torch.tensor([sorted(sample.CONCEPTS).index(view.file.label) for view in views])
             return Rechecked(pick(truth), None, None, None)
 
         monkeypatch.setattr("tide_train.training.calibration.recheck", answer)
@@ -159,5 +161,6 @@ def test_a_correction_that_harms_the_held_out_images_is_turned_off(frozen_run, t
             from_pretrained(sign(frozen_run, out=tmp_path / str(len(list(tmp_path.iterdir()))))).signatures.corrects
         )
 
+    monkeypatch.setattr("tide_train.training.calibration.UNSEEN", ["plain"] * 12)  # Enough hits for the sign test.
     assert always(lambda truth: truth) and not always(lambda truth: (truth + 1) % 4)
     assert not harms(torch.tensor([1, 1]), torch.tensor([0, 1]), torch.tensor([1, 1])), "one unlucky image is no proof"

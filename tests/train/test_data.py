@@ -8,11 +8,11 @@ from tests.sets import encoded, write_sample_set
 from tests.train.tiny import FROZEN, TUNED, tiny_network
 from tide_schema import TideError, open_set
 from tide_schema.images.listing import ImageFile
-from tide_train.data.batches import Batches
+from tide_train.data.batches import BatchLoader
 from tide_train.data.encoder import Encoder
 from tide_train.data.parts import choose_part
 from tide_train.data.source import read_source
-from tide_train.data.views import PLAIN, UNSEEN, pool_maps, restyle, square
+from tide_train.data.views import PLAIN, UNSEEN, ImageView, pool_maps, restyle, square
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def test_crops_and_mirrors_move_the_maps_with_the_image(source):
 
     settings = TUNED.edited(image_size=224, views=["quantise"], schedule={"batch_size": 16})
     network = tiny_network(settings, source.concepts)
-    batches = Batches(list(map(painted, source.train)), network, Encoder(network.backbone, 224, False), settings, 0)
+    batches = BatchLoader(list(map(painted, source.train)), network, None, settings, 0)
     batch = batches[0]
     shown = torch.nn.functional.avg_pool2d(batch.inputs[:, :1] / 255, 32).flatten(1)
     assert batch.maps[:, 0].max() > 0.5
@@ -38,11 +38,11 @@ def test_crops_and_mirrors_move_the_maps_with_the_image(source):
 
 def test_processes_share_out_the_batch_of_one(source):
     network = tiny_network(TUNED, source.concepts)
-    common = source.train, network, Encoder(network.backbone, 96, False), TUNED, 0
-    whole = Batches(*common)[7]
+    common = source.train, network, None, TUNED, 0
+    whole = BatchLoader(*common)[7]
     for process in range(2):
-        assert torch.equal(Batches(*common, process, 2)[7].inputs, whole.inputs[process::2])
-    assert not torch.equal(Batches(*common[:-1], 1)[7].inputs, whole.inputs)
+        assert torch.equal(BatchLoader(*common, process, 2)[7].inputs, whole.inputs[process::2])
+    assert not torch.equal(BatchLoader(*common[:-1], 1)[7].inputs, whole.inputs)
 
 
 def test_views_differ_and_training_cannot_use_those_of_calibration(source):
@@ -77,15 +77,15 @@ def test_the_cache_spares_the_backbone_and_mends_itself(source, tmp_path, monkey
     monkeypatch.setenv("TIDE_CACHE", str(tmp_path))
     backbone, passes = tiny_network(FROZEN).backbone, []
     backbone.register_forward_hook(lambda _, inputs, __: passes.append(len(inputs[0])))
-    shots = [(example.file, view) for example in source.train[:2] for view in (PLAIN, "blur")]
-    cold = Encoder(backbone, 96, cached=True).encode(shots)
-    assert torch.equal(Encoder(backbone, 96, cached=True).encode(shots).patches, cold.patches)
+    views = [ImageView(example.file, view) for example in source.train[:2] for view in (PLAIN, "blur")]
+    cold = Encoder(backbone, 96, cached=True).encode(views)
+    assert torch.equal(Encoder(backbone, 96, cached=True).encode(views).patches, cold.patches)
     next((tmp_path / "features").iterdir()).write_bytes(b"")
     torch.testing.assert_close(
-        Encoder(backbone, 96, cached=True).encode(shots).patches, cold.patches, atol=0.01, rtol=0.01
+        Encoder(backbone, 96, cached=True).encode(views).patches, cold.patches, atol=0.01, rtol=0.01
     )
     assert passes == [4, 1]
-    other = Encoder(tiny_network(FROZEN, seed=1).backbone, 96, cached=True).encode(shots)
+    other = Encoder(tiny_network(FROZEN, seed=1).backbone, 96, cached=True).encode(views)
     assert not torch.allclose(other.patches, cold.patches, atol=0.1)
 
 
@@ -93,7 +93,7 @@ def test_the_cache_stays_within_its_bound(source, tmp_path, monkeypatch):
     monkeypatch.setenv("TIDE_CACHE", str(tmp_path))
     monkeypatch.setenv("TIDE_FEATURE_CACHE_GB", "0.00001")
     encoder = Encoder(tiny_network(FROZEN).backbone, 96, cached=True)
-    assert len(encoder.encode([(example.file, PLAIN) for example in source.train]).patches) == len(source.train)
+    assert len(encoder.encode([ImageView(example.file) for example in source.train]).patches) == len(source.train)
     assert 5000 < sum(path.stat().st_size for path in (tmp_path / "features").iterdir()) <= 10_000
 
 
@@ -105,9 +105,7 @@ def test_balanced_batches_draw_a_rare_class_as_often_as_a_common_one(source):
     for balanced in (True, False):
         settings = TUNED.edited(image_size=32, schedule={"balanced": balanced, "batch_size": 140})
         network = tiny_network(settings, source.concepts)
-        shares[balanced] = (
-            Batches(examples, network, Encoder(network.backbone, 32, False), settings, 0)[0].labels.float().mean()
-        )
+        shares[balanced] = BatchLoader(examples, network, None, settings, 0)[0].labels.float().mean()
     assert shares == {True: pytest.approx(0.5, abs=0.1), False: pytest.approx(0.1)}
 
 

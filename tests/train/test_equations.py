@@ -14,12 +14,12 @@ from tide_train import from_pretrained
 from tide_train.data.batches import Batch
 from tide_train.data.encoder import Encoder
 from tide_train.data.source import read_source
-from tide_train.data.views import PLAIN
-from tide_train.model.backbones import Features
+from tide_train.data.views import ImageView
 from tide_train.model.network import pool, to_peak
 from tide_train.training.losses import concept_loss, contrast_loss, overlap, saliency_loss
 from tide_train.training.objective import Objective
 from tide_train.training.selection import overlap_sums, select_concepts
+from tide_vision import Tokens
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +52,7 @@ def test_equation_2(sample_set):
     encoder = Encoder(network.backbone, 224, cached=False)
     found = [{name: [] for name in names} for names in source.concepts]
     for example in source.train:
-        saliency = network.class_saliency(encoder.encode([(example.file, PLAIN)]), torch.tensor([example.label]))[0]
+        saliency = network.class_saliency(encoder.encode([ImageView(example.file)]), torch.tensor([example.label]))[0]
         annotation = example.domain[example.row]
         for name, mask in zip(annotation.concepts, annotation.masks, strict=True):
             if mask.any():
@@ -117,7 +117,7 @@ def test_equation_6(sample_set, tmp_path):
         model = from_pretrained(fit(sample_set, out=tmp_path, source="shaded", recipe=settings))
     encoder, found = model.encoder(cached=False), {}
     for example in read_source(open_set(sample_set), ["shaded"], None, settings).train:
-        patches, annotation = encoder.encode([(example.file, PLAIN)]).patches[0], example.domain[example.row]
+        patches, annotation = encoder.encode([ImageView(example.file)]).patches[0], example.domain[example.row]
         for name, mask in zip(annotation.concepts, annotation.masks, strict=True):
             if mask.any() and name in model.concepts[example.label]:
                 truth = area_pooled(mask, 7)
@@ -139,7 +139,7 @@ def test_concept_loss_leaves_out_what_is_not_annotated():
 
 def test_the_objective_pairs_each_part_with_its_view_and_skips_absent_ones():
     network = tiny_network(FROZEN)
-    features = Features(torch.randn(6, 9, 96), torch.zeros(6, 0))
+    features = Tokens(torch.randn(6, 9, 96), torch.zeros(6, 0))
     labels, maps = torch.tensor([0, 1, 2]), torch.zeros(3, 3, 9)
     shown = [(0, 0), (0, 1), (1, 0)]  # An ear and two legs. The tail is not annotated, and the wing not visible.
     for image, slot in shown:

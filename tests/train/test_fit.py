@@ -12,13 +12,15 @@ import torch
 from PIL import Image
 
 from tests.sets import write_sample_folder, write_sample_set
-from tests.train.tiny import FROZEN, TUNED, differing, tensors
+from tests.train.tiny import FROZEN, TUNED, differing, tensors, tiny_network
+from tests.vision.saved import KINDS, save_model
 from tide_schema import TideError, open_set
 from tide_schema.images.pictures import identify
-from tide_train import evaluate, fit, open_run, sign
-from tide_train.model.backbones import new_backbone
+from tide_train import evaluate, fit, from_pretrained, open_run, recipe, sign
 from tide_train.training import trainer
 from tide_train.training.objective import Objective
+from tide_train.training.selection import centre_class_head, select_concepts, selection_steps
+from tide_vision import Tokens, load_backbone
 
 BOTH = pytest.mark.parametrize(
     ("settings", "reference"), [(TUNED, "tuned_run"), (FROZEN, "frozen_run")], ids=["tuned", "frozen"]
@@ -107,7 +109,7 @@ def test_the_weights_are_the_mean_over_the_last_steps(sample_set, tmp_path, monk
 def test_fixed_statistics_stay_as_pretrained_while_the_weights_train(fixed, sample_set, tmp_path):
     settings = TUNED.edited(backbone="resnet18", pretrained=True, fixed_statistics=fixed, selection={"steps": 0})
     run = fit(sample_set, out=tmp_path, recipe=settings, steps=1, image_size=32)
-    before, after = new_backbone("resnet18", 32, True).body.bn1, tensors(run.folder)
+    before, after = load_backbone("resnet18", 32, True).body.bn1, tensors(run.folder)
     assert torch.equal(after["backbone.body.bn1.running_mean"], before.running_mean) == fixed
     assert not torch.equal(after["backbone.body.bn1.weight"], before.weight)
 
@@ -247,3 +249,43 @@ def test_two_processes_train_as_one_does(sample_set, tmp_path):
     overlaps = [[concept.overlap for each in run.info.classes for concept in each.concepts] for run in (one, two)]
     assert overlaps[0] == pytest.approx(overlaps[1], abs=1e-3)
     assert json.loads((two.folder / "history.json").read_text())[-1]["step"] == 8
+
+
+@pytest.mark.parametrize(("kind", "settings"), [("registers", FROZEN), ("patch16", TUNED), ("timm", FROZEN)])
+def test_any_vit_trains_by_its_name_and_the_run_stands_alone(kind, settings, sample_set, tmp_path):
+    save_model(kind, tmp_path / "mine")
+    settings = settings.edited(pretrained=True, recheck={"doubt": 1, "closer": 1})
+    run = fit(sample_set, out=tmp_path / "run", recipe=settings, backbone=str(tmp_path / "mine"), image_size=112)
+    shutil.rmtree(tmp_path / "mine")
+    assert from_pretrained(run.folder).network.backbone.side == 112 // KINDS[kind][0]
+    assert evaluate(run, limit=4, report=False).targets[0].flagged == 1
+    assert str(tmp_path) not in (run.folder / "run.json").read_text()
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_fine_tuning_in_half_precision_follows_float32(precision, sample_set, tmp_path, monkeypatch):
+    losses = []
+    for name in ("float32", precision):
+        monkeypatch.setenv("TIDE_PRECISION", name)
+        run = fit(sample_set, out=tmp_path / name, recipe=TUNED, steps=2, image_size=32)
+        losses.append(run.history[0]["label"] + run.history[-1]["concept"])
+    assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.05)
+    assert tensors(run.folder)["class_head.weight"].dtype == torch.float32
+
+
+def test_selection_meets_every_class_and_drops_no_concept_without_a_reason():
+    assert [selection_steps(recipe("frozen"), classes) for classes in (7, 1000)] == [50, 125]
+    (concepts,) = select_concepts(torch.tensor([[[0.0, 3], [0, 2], [0, 0]]]), [["ear", "leg", "unseen"]], 0)
+    assert [concept.kept for concept in concepts] == [True, True, False]
+
+
+@torch.no_grad()
+def test_what_all_classes_weights_share_does_not_hide_their_saliency():
+    network, labels = tiny_network(), torch.arange(3)
+    features = Tokens(torch.eye(3, 96)[:, None] + 1, torch.zeros(3, 0))
+    network.class_head.weight.copy_(torch.eye(3, 96) - 1)  # As Adam leaves the weights of classes that it seldom meets.
+    before = network.class_logits(features).softmax(1)
+    assert not network.class_saliency(features, labels).any()
+    centre_class_head(network)
+    assert network.class_saliency(features, labels).all()
+    torch.testing.assert_close(network.class_logits(features).softmax(1), before)

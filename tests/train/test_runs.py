@@ -1,39 +1,62 @@
-"""`format-1.zip` is a run of the sample, with the answers that it gave when it was written. Never make it again."""
+"""Each zip is a run of the sample, with the answers that it gave when it was written. Never make them again.
+
+`format-1-released.zip` is from release 0.1.0, and `format-1.zip` is verified by saliency, as that release allowed.
+"""
 
 import json
 import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
-from tide_schema import TideError
+from tide_schema import TideError, open_set
 from tide_schema.images import sample
-from tide_train import from_pretrained, open_run
+from tide_train import from_pretrained, open_run, recipe, sign
 
 
-@pytest.fixture
-def stored(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), tmp_path)
+@pytest.fixture(params=["format-1.zip", "format-1-released.zip"])
+def stored(tmp_path, request):
+    shutil.unpack_archive(Path(__file__).with_name(request.param), tmp_path)
     return tmp_path
 
 
-def test_a_run_of_format_1_gives_the_answers_it_always_gave(stored):
+def test_a_run_of_format_1_gives_the_answers_it_always_gave(stored, monkeypatch):
     from PIL import Image
 
+    monkeypatch.setenv("TIDE_PRECISION", "float32")
     model, answers = from_pretrained(stored), json.loads((stored / "answers.json").read_text())
     assert (model.classes, model.info.sources) == (sorted(sample.CONCEPTS), ["cartoon"])
     assert model.run.history[-1]["step"] == 8 and len(model.run.evaluation.targets) == 2
     verdicts = model.classify([Image.open(stored / name) for name in answers])
     for verdict, (label, confidence, distances) in zip(verdicts, answers.values(), strict=True):
         assert model.classes[verdict.final.labels] == label
-        assert [verdict.confidence, *verdict.final.distances.tolist()] == pytest.approx(
+        assert [verdict.confidence, *verdict.final.distances[: len(distances)].tolist()] == pytest.approx(
             [confidence, *distances], abs=5e-3
         )
 
 
+def test_a_run_of_format_1_finds_its_images_and_signs_as_it_did(stored, sample_set, monkeypatch):
+    monkeypatch.setenv("TIDE_PRECISION", "float32")
+    monkeypatch.setattr("tide_train.training.sign.set_of", lambda run, _: same_id(open_set(sample_set), run))
+    before, after = from_pretrained(stored).signatures, from_pretrained(sign(stored)).signatures
+    torch.testing.assert_close(after.parts.means, before.parts.means, atol=1e-3, rtol=0)
+
+
+def same_id(annotations, run):
+    """The sample set, under the id that it had when the run was made."""
+    annotations.manifest = annotations.manifest.model_copy(update={"content_id": run.info.set.content_id})
+    return annotations
+
+
+def test_a_recipe_printed_for_format_1_still_reads(tmp_path):
+    (tmp_path / "r.yaml").write_text("name: frozen\nresampled: true\ndecision: {verifies: true}")
+    assert recipe(tmp_path / "r.yaml") == recipe("frozen")
+
+
 def test_a_newer_format_is_refused(stored):
     info = json.loads((stored / "run.json").read_text())
-    (stored / "run.json").write_text(json.dumps(info | {"format_version": 2}))
+    (stored / "run.json").write_text(json.dumps(info | {"format_version": 3}))
     with pytest.raises(TideError, match="Upgrade TIDE"):
         open_run(stored)
 

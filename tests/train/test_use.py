@@ -42,7 +42,9 @@ def test_help_needs_no_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_the_default_recipe_learns_the_sample_and_predicts_offline_from_its_folder_alone(sample_set, images, tmp_path):
+def test_the_default_recipe_learns_the_sample_and_predicts_offline_from_its_folder_alone(
+    sample_set, images, tmp_path, monkeypatch
+):
     (tmp_path / "r.yaml").write_text("image_size: 112")
     command("fit", sample_set, "--recipe", tmp_path / "r.yaml", "--steps", 30, "--out", tmp_path / "run")
     first, *_, last = open_run(tmp_path / "run").history
@@ -71,6 +73,13 @@ def test_the_default_recipe_learns_the_sample_and_predicts_offline_from_its_fold
     assert [line["image"] for line in lines] == list(map(str, files))
     assert np.mean([line["label"] == file.parent.name for line, file in zip(lines, files, strict=True)]) >= 0.9
     assert set(lines[0]["concepts"]) == {"roof", "window", "door"}
+
+    model, sure = from_pretrained(moved), [line for line in lines if line["confidence"] > 0.6][::4]
+    for precision in ("float32", "bfloat16"):
+        monkeypatch.setenv("TIDE_PRECISION", precision)
+        said = predict(model, [line["image"] for line in sure])
+        assert model.encoder(cached=False).run.precision == precision
+        assert [each.label for each in said] == [line["label"] for line in sure] != []
 
 
 @pytest.mark.parametrize("correction", ["none", "safe", "paper"])
@@ -199,13 +208,9 @@ def test_benchmark_measures_each_correction_once_and_again_for_a_new_model(sampl
         lines()
 
 
-def test_auroc_agrees_with_scikit_learn():
-    from sklearn.metrics import roc_auc_score
-
-    random = np.random.default_rng(0)
-    scores, hits = random.integers(5, size=99) / 4, random.random(99) < 0.7
-    assert auroc(scores, hits) == pytest.approx(roc_auc_score(hits, scores))
-    assert auroc(scores, np.ones(99, bool)) is None
+def test_auroc_needs_both_hits_and_errors():
+    assert auroc(np.array([0.9, 0.5, 0.5]), np.array([True, True, False])) == 0.75
+    assert auroc(np.ones(9), np.ones(9, bool)) is None
 
 
 def test_iou_cuts_each_map_at_half_its_peak():

@@ -4,8 +4,8 @@ import torch
 from safetensors.torch import load_file
 
 from tide_train import recipe
-from tide_train.model.backbones import new_backbone
 from tide_train.model.network import Network
+from tide_vision import load_backbone
 
 _SMALL = {"backbone": "test_resnet", "pretrained": False, "image_size": 96, "selection": {"steps": 3}}
 TUNED = recipe("paper").edited(
@@ -24,7 +24,7 @@ CONCEPTS = [["ear", "leg", "tail"], ["leg", "wing"], []]
 def tiny_network(settings=TUNED, concepts=CONCEPTS, seed=0):
     """A random network whose every layer has some effect."""
     torch.manual_seed(seed)
-    network = Network(new_backbone(settings.backbone, settings.image_size, False), concepts, settings)
+    network = Network(load_backbone(settings.backbone, settings.image_size, False), concepts, settings)
     network.class_head.reset_parameters()
     network.concept_head.reset_parameters()
     for module in network.modules():

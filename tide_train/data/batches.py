@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from tide_schema.runtime import map_ahead
-from tide_train.data.encoder import Encoder, Shot, as_batch
+from tide_train.data.encoder import Encoder, as_batch
 from tide_train.data.parts import rank
 from tide_train.data.source import Example
-from tide_train.data.views import PLAIN, WHOLE, Box, restyle, square
-from tide_train.model.backbones import Features
+from tide_train.data.views import WHOLE, Box, ImageView, restyle, square
 from tide_train.model.network import Network
 from tide_train.recipes import Recipe
+from tide_vision import Tokens
 
 _SMALLEST_CROP = 0.7
 
@@ -28,33 +28,33 @@ class Batch(NamedTuple):
     labels: (batch,) long. maps: (batch, slot, patch) float32 in [0, 1]. annotated: (batch, slot) bool.
     """
 
-    inputs: Tensor | Features
+    inputs: Tensor | Tokens
     labels: Tensor
     maps: Tensor
     annotated: Tensor
 
 
-def fixed_shots(examples: Sequence[Example], views: Sequence[str]) -> list[Shot]:
+def fixed_views(examples: Sequence[Example], views: Sequence[str]) -> list[ImageView]:
     """What a frozen backbone sees: each image, then each in the one view that its hash picks."""
-    styled = [(each.file, views[rank(each.record.sha256) % len(views)]) for each in examples] if views else []
-    return [(each.file, PLAIN) for each in examples] + styled
+    styled = [ImageView(each.file, views[rank(each.record.sha256) % len(views)]) for each in examples] if views else []
+    return [ImageView(each.file) for each in examples] + styled
 
 
-class Batches:
-    """The batches of one of `processes`, which takes its share of each step's images."""
+class BatchLoader:
+    """One process's share of each step's images. Only a frozen backbone has an `encoder`, and gives features."""
 
     def __init__(
         self,
         examples: Sequence[Example],
         network: Network,
-        encoder: Encoder,
+        encoder: Encoder | None,
         recipe: Recipe,
         seed: int,
         process: int = 0,
         processes: int = 1,
     ) -> None:
         self._examples, self._network, self._encoder, self._recipe = examples, network, encoder, recipe
-        self._seed = seed
+        self._seed, self._device = seed, network.filled.device
         self._places = range(process, recipe.schedule.batch_size, processes)
         self._order = lru_cache(4)(self._epoch)
         self._whole_maps = lru_cache(2**15)(self._maps)
@@ -63,22 +63,22 @@ class Batches:
         draws = [step * self._recipe.schedule.batch_size + place for place in self._places]
         size = len(self._examples)
         examples = [self._examples[self._order(draw // size)[draw % size]] for draw in draws]
-        inputs: Tensor | Features
-        if self._recipe.frozen:
-            inputs = self._encoder.encode(fixed_shots(examples, self._recipe.views))
+        inputs: Tensor | Tokens
+        if self._encoder:
+            inputs = self._encoder.encode(fixed_views(examples, self._recipe.views))
             truths = [self._whole_maps(example, WHOLE) for example in examples]
         else:
             drawn = [self._augmented(*pair) for pair in zip(examples, draws, strict=True)]
             by_view = zip(*(pictures for pictures, _ in drawn), strict=True)
-            inputs = as_batch([picture for view in by_view for picture in view]).to(self._encoder.device)
+            inputs = as_batch([picture for view in by_view for picture in view]).to(self._device)
             truths = [truth for _, truth in drawn]
         maps, annotated = (torch.from_numpy(np.stack(column)) for column in zip(*truths, strict=True))
         labels = torch.tensor([example.label for example in examples])
-        return Batch(inputs, *(tensor.to(self._encoder.device) for tensor in (labels, maps.flatten(2), annotated)))
+        return Batch(inputs, *(tensor.to(self._device) for tensor in (labels, maps.flatten(2), annotated)))
 
     def between(self, start: int, stop: int) -> Iterator[Batch]:
         """The batches of these steps. A GPU's are prepared ahead on threads; on a CPU those would only compete."""
-        if self._encoder.device.type != "cuda":
+        if self._device.type != "cuda":
             return map(self.__getitem__, range(start, stop))
         return map_ahead(self.__getitem__, range(start, stop), ahead=16)
 

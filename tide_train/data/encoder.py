@@ -11,11 +11,10 @@ from tide_schema.errors import TideError, listed
 from tide_schema.images import ImageFile, UnreadableImage
 from tide_schema.runtime import map_ahead, progress
 from tide_train.data.cache import FeatureCache
-from tide_train.data.views import render
-from tide_train.model.backbones import Backbone, Features
+from tide_train.data.views import ImageView
+from tide_vision import Backbone, Inference, Tokens
 
-Shot = tuple[ImageFile, str]
-"""An image and the name of a view."""
+_CNN_STEP = 14  # A CNN takes any size. Its larger views are those of DINOv2.
 
 
 def as_batch(pictures: Sequence[np.ndarray]) -> Tensor:
@@ -24,82 +23,81 @@ def as_batch(pictures: Sequence[np.ndarray]) -> Tensor:
 
 
 class Encoder:
-    """Runs a backbone without gradients, on its device. With `cached`, no picture goes through it twice."""
+    """Runs a backbone as it is now, on its device and in its fastest precision. If `cached`, once for each picture."""
 
     def __init__(self, backbone: Backbone, image_size: int, cached: bool) -> None:
         self.backbone, self.image_size = backbone, image_size
-        self.cache = FeatureCache(backbone, image_size) if cached else None
+        self.run = Inference(backbone)
+        self.cache = FeatureCache(backbone, f"{image_size} {self.run.precision}") if cached else None
         # A transformer's small batches stay in a CPU's cache.
-        self.batch_size = 8 if self.device.type == "cpu" and backbone.token_channels else 64
+        self.batch_size = 8 if self.device.type == "cpu" and backbone.patch else 64
         self._hashes: dict[ImageFile, str] = {}
 
     @property
     def device(self) -> torch.device:
         return self.backbone.mean.device
 
-    def encode(self, shots: Sequence[Shot]) -> Features:
+    def encode(self, views: Sequence[ImageView]) -> Tokens:
         """One batch of features."""
-        return self._finish(shots, [self._fetch(shot) for shot in shots])
+        return self._finish(views, [self._fetch(view) for view in views])
 
-    def stream(self, shots: Sequence[Shot], description: str) -> Iterator[tuple[slice, Features]]:
-        """Batches of features in order, each with its place in `shots`, all of which must be readable."""
+    def stream(self, views: Sequence[ImageView], description: str) -> Iterator[tuple[slice, Tokens]]:
+        """Batches of features in order, each with its place in `views`, all of which must be readable."""
         unreadable: dict[int, str] = {}
-        for rows, features in self.readable(shots, description, unreadable):
+        for rows, features in self.readable(views, description, unreadable):
             if unreadable:
                 break
             yield slice(rows[0], rows[-1] + 1), features
         if unreadable:
-            faults = [f"{shots[row][0].key}: {reason}" for row, reason in unreadable.items()]
+            faults = [f"{views[row].file.key}: {reason}" for row, reason in unreadable.items()]
             raise TideError(f"Images could not be read. Restore them and run again:{listed(faults)}")
 
     def readable(
-        self, shots: Sequence[Shot], description: str, unreadable: dict[int, str]
-    ) -> Iterator[tuple[list[int], Features]]:
-        """Batches of the shots that can be read, with their rows in `shots`. The others are noted in `unreadable`."""
+        self, views: Sequence[ImageView], description: str, unreadable: dict[int, str]
+    ) -> Iterator[tuple[list[int], Tokens]]:
+        """Batches of the views that can be read, with their rows in `views`. The others are noted in `unreadable`."""
 
-        def fetch(row: int) -> tuple[int, Features | np.ndarray] | None:
+        def fetch(row: int) -> tuple[int, Tokens | np.ndarray] | None:
             try:
-                return row, self._fetch(shots[row])
+                return row, self._fetch(views[row])
             except UnreadableImage as error:
                 unreadable[row] = str(error)
                 return None
 
-        fetched = filter(None, map_ahead(fetch, range(len(shots)), 4 * self.batch_size))
-        with progress(description, len(shots)) as advance:
+        fetched = filter(None, map_ahead(fetch, range(len(views)), 4 * self.batch_size))
+        with progress(description, len(views)) as advance:
             while batch := dict(islice(fetched, self.batch_size)):
-                some = [shots[row] for row in batch]
+                some = [views[row] for row in batch]
                 yield list(batch), self._finish(some, list(batch.values()))
                 advance(len(batch))
 
-    def pixels(self, shots: Sequence[Shot]) -> Tensor:
+    def pixels(self, views: Sequence[ImageView]) -> Tensor:
         """One batch of pictures, (batch, 3, height, width) uint8."""
-        return as_batch([self._pixels(*shot) for shot in shots])
+        return as_batch(list(map(self._pixels, views)))
 
-    def _pixels(self, file: ImageFile, view: str) -> np.ndarray:
-        return render(file.load, view, self.image_size)
+    def _pixels(self, view: ImageView) -> np.ndarray:
+        return view.render(self.image_size, self.backbone.patch or _CNN_STEP)
 
-    def _name(self, shot: Shot) -> str:
-        file, view = shot
-        if file not in self._hashes:
-            self._hashes[file] = file.sha256()
-        return f"{self._hashes[file]} {view}"
+    def _name(self, view: ImageView) -> str:
+        if view.file not in self._hashes:
+            self._hashes[view.file] = view.file.sha256()
+        return f"{self._hashes[view.file]} {view.style} {view.augmentation}"
 
-    def _fetch(self, shot: Shot) -> Features | np.ndarray:
-        found = self.cache.get(self._name(shot)) if self.cache else None
-        return self._pixels(*shot) if found is None else found
+    def _fetch(self, view: ImageView) -> Tokens | np.ndarray:
+        found = self.cache.get(self._name(view)) if self.cache else None
+        return self._pixels(view) if found is None else found
 
-    @torch.no_grad()
-    def _finish(self, shots: Sequence[Shot], fetched: list[Features | np.ndarray]) -> Features:
+    def _finish(self, views: Sequence[ImageView], fetched: list[Tokens | np.ndarray]) -> Tokens:
         pictures = {row: item for row, item in enumerate(fetched) if isinstance(item, np.ndarray)}
-        found = {row: item for row, item in enumerate(fetched) if isinstance(item, Features)}
+        found = {row: item for row, item in enumerate(fetched) if isinstance(item, Tokens)}
         if pictures:
-            fresh: Features = self.backbone(as_batch(list(pictures.values())).to(self.device))
+            fresh = self.run(as_batch(list(pictures.values())))
             if not self.cache:
                 return fresh
             # Rounded now as they are on disk, so that a warm cache changes no result.
-            fresh = Features(*(tensor.half().cpu() for tensor in fresh))
+            fresh = Tokens(*(tensor.half().cpu() for tensor in fresh))
             for index, row in enumerate(pictures):
                 found[row] = fresh.take(slice(index, index + 1))
-                self.cache.put(self._name(shots[row]), found[row])
-        columns = zip(*(found[row] for row in range(len(shots))), strict=True)
-        return Features(*(torch.cat(column).to(self.device).float() for column in columns))
+                self.cache.put(self._name(views[row]), found[row])
+        columns = zip(*(found[row] for row in range(len(views))), strict=True)
+        return Tokens(*(torch.cat(column).to(self.device).float() for column in columns))

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 
 from tide_schema.images import ImageFile
-from tide_train.evaluation.results import Part
+from tide_train.results import Part
 
 
 def rank(text: str) -> int:

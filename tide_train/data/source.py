@@ -73,6 +73,11 @@ def split_of(annotations: AnnotationSet, image: ImageRecord | ImageFile) -> str 
     return None if annotations.manifest.dataset.name == "vlcs" else image.split
 
 
+def count_own_exemplars(annotations: AnnotationSet) -> int:
+    """How many of the user's own pictures are exemplars. They belong to no domain, and guide the maps of all."""
+    return len({exemplar.sha256 for exemplar in annotations.exemplars if exemplar.source == "own"})
+
+
 def read_source(
     annotations: AnnotationSet, domains: Sequence[str], data: str | Path | None, recipe: Recipe, seed: int = 0
 ) -> Source:
@@ -89,7 +94,7 @@ def read_source(
         kept = _for_training([record for record, _ in group], annotations, recipe.held_out)
         usable = [entry for entry in group if entry[0].sha256 in kept]
         count = min(len(usable), recipe.images_per_class or len(usable))
-        train += [usable[(recipe.resampled * seed * count + place) % len(usable)] for place in range(count)]
+        train += [usable[(seed * count + place) % len(usable)] for place in range(count)]
         held_out += [entry for entry in group if entry[0].sha256 not in kept]
     if not train:
         raise TideError(

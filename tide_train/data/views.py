@@ -1,17 +1,17 @@
-"""Pictures as square arrays, and their views: changes of style that leave every part where it is, and looks.
+"""Pictures as square arrays, and their views: changes of style, and the test-time augmentations.
 
 A picture here is (height, width, 3) uint8 RGB.
 """
 
 from collections.abc import Callable
-from functools import reduce
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
-from tide_train.model.dinov2 import PATCH
+from tide_schema.images import ImageFile
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, as shares of the picture."""
@@ -21,8 +21,22 @@ PLAIN = "plain"
 UNSEEN = ("pencil", "two-tone", "negative", "pixelate")
 """Views that no recipe can train on. They stand in for an unknown domain during calibration."""
 MIRRORED, CLOSER, UPSIDE_DOWN = "mirrored", "closer", "upside-down"
-"""Further looks at a doubted picture. Unlike the other views, they move its parts."""
+"""The test-time augmentations. Unlike a change of style, they move a picture's parts."""
 _EDGE_SIDE = 224
+
+
+class ImageView(NamedTuple):
+    """An image as a backbone is to see it: in a style, and then with a test-time augmentation."""
+
+    file: ImageFile
+    style: str = PLAIN
+    augmentation: str = PLAIN
+
+    def render(self, size: int, patch: int) -> np.ndarray:
+        """A square of `size`, or for `CLOSER` a larger one whose side is a multiple of `patch`."""
+        if self.augmentation == CLOSER:
+            size = patch * round(11 / 8 * size / patch)
+        return restyle(restyle(square(self.file.load(size), size), self.style), self.augmentation)
 
 
 def square(picture: Image.Image, size: int, box: Box = WHOLE) -> np.ndarray:
@@ -41,19 +55,6 @@ def pool_maps(masks: np.ndarray, side: int, box: Box = WHOLE) -> np.ndarray:
         picture = Image.fromarray(mask.astype(np.float32))
         pooled[index] = np.asarray(picture.resize((side, side), Image.Resampling.BOX, _in_pixels(box, picture)))
     return pooled
-
-
-def then(view: str, look: str) -> str:
-    """The name of a look at a picture in a view."""
-    return f"{view}+{look}"
-
-
-def render(load: Callable[[int], Image.Image], view: str, size: int) -> np.ndarray:
-    """A square of `size`, or larger for a closer look, in a view. `load` gives the picture at a size or more."""
-    steps = view.split("+")
-    if CLOSER in steps:
-        size = PATCH * round(11 / 8 * size / PATCH)
-    return reduce(restyle, steps, square(load(size), size))
 
 
 def restyle(pixels: np.ndarray, view: str, random: Generator | None = None) -> np.ndarray:

@@ -9,6 +9,7 @@ from tide_schema.format import file_sha256
 from tide_schema.images import dataset_of
 from tide_schema.runtime import as_list, log, write_file
 from tide_train import recipes, runs
+from tide_train.data.source import count_own_exemplars
 from tide_train.evaluation.evaluate import check_part, evaluate
 from tide_train.evaluation.tables import Record, Table, read_records
 from tide_train.inference.classifier import check_correction
@@ -59,17 +60,18 @@ def benchmark(
         (old.recipe, old.signatures_sha256, old.evaluation.correction, old.evaluation.part, old.evaluation.limit): old
         for old in (read_records(folder / RESULTS) if (folder / RESULTS).exists() else [])
     }
-    records = []
+    records, own = [], count_own_exemplars(annotations)
     for each, number, entry in product(chosen, [seed] if isinstance(seed, int) else seed, domains.values()):
-        place = folder / f"{each.name}-{each.backbone}" / f"{Path(entry.folder).name}-{number}"
-        if not _finished(place, (each, number, [entry.name], annotations.manifest.content_id), overwrite):
+        stored = each.as_stored()
+        place = folder / f"{each.name}-{stored.backbone.replace('/', '--')}" / f"{Path(entry.folder).name}-{number}"
+        if not _finished(place, (stored, number, [entry.name], annotations.manifest.content_id), overwrite):
             log.info(f"Training {each.name} from {entry.name}.")
             options = {"data": data, "device": device, "overwrite": overwrite}
             fit(annotations, out=place, source=entry.name, recipe=each, seed=number, **options)  # type: ignore[arg-type]
         run = runs.open_run(place)
         signed = file_sha256(place / runs.SIGNATURES)
         for method in corrections:
-            if (record := known.get((each, signed, method, subset, limit))) is None:
+            if (record := known.get((stored, signed, method, subset, limit))) is None:
                 result = evaluate(
                     run,
                     annotations=annotations,
@@ -83,15 +85,16 @@ def benchmark(
                 record = Record(
                     source=entry.name,
                     seed=number,
-                    recipe=each,
+                    recipe=stored,
                     set=run.info.set,
                     borrowed=bool(run.info.borrowed),
+                    own_exemplars=own,
                     signatures_sha256=signed,
                     hardware=describe_hardware(choose_device(device)),
                     evaluation=result,
                 )
                 _add(folder / RESULTS, record)
-            records.append(record)
+            records.append(record.model_copy(update={"own_exemplars": own}))  # An old record may not have it.
     return Table(records)
 
 

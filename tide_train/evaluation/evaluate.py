@@ -11,10 +11,10 @@ from tide_schema.runtime import as_list, log, write_file
 from tide_train import runs
 from tide_train.data.origin import data_of, set_of, source_of
 from tide_train.data.parts import choose_part
-from tide_train.data.source import Example, split_of
+from tide_train.data.source import Example, count_own_exemplars, split_of
 from tide_train.evaluation.measure import Measurements, measure
-from tide_train.evaluation.results import Evaluation, Part, describe_subset
 from tide_train.inference.classifier import Classifier, check_correction, from_pretrained
+from tide_train.results import Evaluation, Part, describe_subset
 from tide_train.runs import Run
 
 
@@ -48,6 +48,7 @@ def evaluate(
     """
     chosen, subset = check_correction(correction), check_part(part, limit)
     opened = runs.open_run(run)
+    opened.history  # noqa: B018 (a damaged file is named before the long work)
     annotations, data = set_of(opened, annotations), data_of(opened, data)
     listing, sources = dataset_of(annotations, data), opened.info.sources
     # A dataset of one domain is named after its folder, which may have been renamed.
@@ -86,7 +87,10 @@ def evaluate(
         notes.append(f"No images were found of {', '.join(absent)}.")
     if subset != "all" or limit:
         notes.append(f"Targets: {describe_subset(subset, limit)}.")
-    notes += filter(None, [opened.info.caveat])
+    # A run of format 1 did not record own pictures, but its set did.
+    same_set = annotations.manifest.content_id == opened.info.set.content_id
+    own = count_own_exemplars(annotations) if same_set else opened.info.own_exemplars
+    notes += filter(None, [runs.caveat(list(opened.info.borrowed), own)])
     results = [seen.result() for seen in measured]
     evaluation = Evaluation(correction=chosen, part=subset, limit=limit, whole=not domain, domains=results, notes=notes)
 

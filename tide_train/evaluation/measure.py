@@ -8,16 +8,17 @@ from typing import Literal
 
 import numpy as np
 import torch
+from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from tide_schema.images import ImageFile
 from tide_train.data.encoder import Encoder
 from tide_train.data.source import Example, labels_and_maps
-from tide_train.data.views import PLAIN
-from tide_train.evaluation.results import ClassResult, Correction, DomainResult
+from tide_train.data.views import ImageView
 from tide_train.inference.classifier import Classifier, Verdict
-from tide_train.model.backbones import Features
+from tide_train.results import ClassResult, Correction, DomainResult
 from tide_train.training.losses import overlap
+from tide_vision import Tokens
 
 _PARTS_KEPT = 400
 
@@ -76,11 +77,7 @@ class Measurements:
 
 def auroc(scores: np.ndarray, hits: np.ndarray) -> float | None:
     """The chance that a hit scores above an error, ties counting a half. None unless there are both."""
-    if hits.all() or not hits.any():
-        return None
-    errors = np.sort(scores[~hits])
-    below, not_above = np.searchsorted(errors, scores[hits], "left"), np.searchsorted(errors, scores[hits], "right")
-    return float((below + not_above).mean() / (2 * len(errors)))
+    return float(roc_auc_score(hits, scores)) if 0 < hits.sum() < len(hits) else None
 
 
 def iou(saliency: Tensor, maps: Tensor) -> Tensor:
@@ -100,10 +97,10 @@ def measure(
 ) -> None:
     """Add the files to `seen`. `annotated` has those with maps, by key."""
     unreadable: dict[int, str] = {}
-    shots = [(file, PLAIN) for file in files]
-    for rows, features in encoder.readable(shots, f"Evaluating {seen.domain}", unreadable):
+    views = [ImageView(file) for file in files]
+    for rows, features in encoder.readable(views, f"Evaluating {seen.domain}", unreadable):
         batch = [files[row] for row in rows]
-        verdicts = model.judge(encoder, [shots[row] for row in rows], features, correction)
+        verdicts = model.judge(encoder, [views[row] for row in rows], features, correction)
         for file, verdict in zip(batch, verdicts, strict=True):
             first, final = model.classes[verdict.first.labels], model.classes[verdict.final.labels]
             seen.truth.append(file.label)
@@ -123,7 +120,7 @@ def measure(
     seen.unreadable += sorted(files[row].key for row in unreadable)
 
 
-def _compare_maps(model: Classifier, features: Features, examples: list[Example], seen: Measurements) -> None:
+def _compare_maps(model: Classifier, features: Tokens, examples: list[Example], seen: Measurements) -> None:
     network = model.network
     labels, maps = labels_and_maps(examples, model.concepts, network.backbone.side, features.patches.device)
     saliency, present = network.concept_saliency(features, labels), maps.any(2)
@@ -132,7 +129,7 @@ def _compare_maps(model: Classifier, features: Features, examples: list[Example]
     _keep_parts(model, features, labels, maps, seen)
 
 
-def _keep_parts(model: Classifier, features: Features, labels: Tensor, maps: Tensor, seen: Measurements) -> None:
+def _keep_parts(model: Classifier, features: Tokens, labels: Tensor, maps: Tensor, seen: Measurements) -> None:
     if len(seen.parts) < _PARTS_KEPT:
         found = model.network.concept_features(features, maps).cpu().numpy()
         seen.parts += [(model.concepts[labels[row]][slot], found[row, slot]) for row, slot in maps.any(2).nonzero()]

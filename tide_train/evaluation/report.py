@@ -13,9 +13,9 @@ from PIL import Image
 
 from tide_train.evaluation import plots
 from tide_train.evaluation.measure import Measurements
-from tide_train.evaluation.results import Evaluation
 from tide_train.inference.classifier import Classifier
 from tide_train.inference.explain import draw_explanation
+from tide_train.results import Evaluation
 from tide_train.text import percent
 
 

@@ -12,9 +12,9 @@ from pydantic import BaseModel, ValidationError
 
 from tide_schema.errors import TideError
 from tide_schema.format import Stage
-from tide_train.evaluation.results import Evaluation, describe_subset
 from tide_train.recipes import Recipe
-from tide_train.runs import SetInfo, borrowed_note
+from tide_train.results import Evaluation, describe_subset
+from tide_train.runs import SetInfo, caveat
 from tide_train.text import percent, printable
 
 FORMATS = ("markdown", "csv", "latex")
@@ -30,6 +30,7 @@ class Record(BaseModel):
     recipe: Recipe
     set: SetInfo
     borrowed: bool
+    own_exemplars: int = 0
     signatures_sha256: str | None = None
     """Identifies the model, since the signatures are sealed to its weights."""
     hardware: str | None = None
@@ -89,7 +90,7 @@ class Table:
             f"Correction: {', '.join(dict.fromkeys(record.evaluation.correction for record in self.records))}.",
             f"Maps: exemplars from {_stages(*made.exemplars)}; features {_stages(made.features)}; "
             f"matcher {_stages(made.matcher)}{f'; quality {made.quality}' if made.quality else ''}.",
-            borrowed_note(sorted({record.source for record in self.records if record.borrowed})),
+            caveat(sorted({record.source for record in self.records if record.borrowed}), first.own_exemplars),
         ]
         return printable(" ".join(filter(None, sentences)))
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tide_schema.images import ImageFile
 from tide_train.inference.classifier import Classifier, Verdict
-from tide_train.inference.masking import Look
+from tide_train.inference.masking import Explanation
 from tide_train.text import printable
 
 _TILE, _GAP, _LINE = 224, 6, 22
@@ -29,14 +29,14 @@ def draw_explanation(model: Classifier, file: ImageFile, verdict: Verdict) -> Im
             (verdict.first, f"Before correction: {model.classes[verdict.first.labels]}"),
             (verdict.final, f"After correction: {model.classes[verdict.final.labels]}, {outcome}"),
         ]
-    columns = 1 + max(1, *(len(model.concepts[look.labels]) for look, _ in rows))
+    columns = 1 + max(1, *(len(model.concepts[explanation.labels]) for explanation, _ in rows))
     height = 2 * _LINE + len(pixels) + _GAP
     sheet = Image.new("RGB", (_GAP + columns * (_TILE + _GAP), _GAP + len(rows) * height), "white")
     pen, font = ImageDraw.Draw(sheet), ImageFont.truetype(_FONT, 14)
-    for number, (look, title) in enumerate(rows):
+    for number, (explanation, title) in enumerate(rows):
         top = _GAP + number * height
         pen.text((_GAP, top), printable(title), "black", font)
-        for column, (tile, caption) in enumerate(_tiles(model, pixels, look)):
+        for column, (tile, caption) in enumerate(_tiles(model, pixels, explanation)):
             left = _GAP + column * (_TILE + _GAP)
             sheet.paste(Image.fromarray(tile), (left, top + _LINE))
             pen.text((left, top + _LINE + len(pixels) + 3), printable(caption), "black", font)
@@ -52,15 +52,17 @@ def save_explanation(model: Classifier, file: ImageFile, verdict: Verdict, folde
     return path
 
 
-def _tiles(model: Classifier, pixels: np.ndarray, look: Look) -> list[tuple[np.ndarray, str]]:
+def _tiles(model: Classifier, pixels: np.ndarray, explanation: Explanation) -> list[tuple[np.ndarray, str]]:
     size, side = pixels.shape[1::-1], model.network.backbone.side
-    if look.hidden is not None:
-        hidden = cv2.resize(look.hidden.byte().cpu().numpy(), size, interpolation=cv2.INTER_NEAREST)
+    if explanation.hidden is not None:
+        hidden = cv2.resize(explanation.hidden.byte().cpu().numpy(), size, interpolation=cv2.INTER_NEAREST)
         pixels = np.where(hidden[..., None], 128, pixels).astype(np.uint8)
-    tiles = [(pixels, "" if look.hidden is None else "grey: hidden")]
+    tiles = [(pixels, "" if explanation.hidden is None else "grey: hidden")]
     dimmed = 0.7 * pixels.mean(2, keepdims=True)
-    maps = look.saliency.unflatten(1, (side, side)).cpu().numpy()
-    for name, grid, distance in zip(model.concepts[look.labels], maps, look.distances.tolist(), strict=False):
+    maps = explanation.saliency.unflatten(1, (side, side)).cpu().numpy()
+    for name, grid, distance in zip(
+        model.concepts[explanation.labels], maps, explanation.distances.tolist(), strict=False
+    ):
         heat = cv2.resize(grid, size, interpolation=cv2.INTER_LINEAR)
         colours, opacity = 255 * colormaps["autumn"](heat)[..., :3], 0.75 * heat[..., None]
         tile = (opacity * colours + (1 - opacity) * dimmed).astype(np.uint8)

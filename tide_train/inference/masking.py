@@ -7,14 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tide_train.model.backbones import Features
 from tide_train.model.network import Network
 from tide_train.model.signatures import Signatures
 from tide_train.recipes import Masking
+from tide_vision import Tokens
 
 
-class Look(NamedTuple):
-    """What a model makes of a batch.
+class Explanation(NamedTuple):
+    """A class for each image of a batch, and where and how well that class's concepts were found.
 
     labels: (batch,) long. distances: (batch, slot) in [0, 2], and saliency: (batch, slot, patch) in [0, 1], of those
     classes' concepts. hidden: (batch, height, width) bool, or None if nothing was.
@@ -25,34 +25,35 @@ class Look(NamedTuple):
     saliency: Tensor
     hidden: Tensor | None = None
 
-    def take(self, rows: Tensor | int) -> "Look":
+    def take(self, rows: Tensor | int) -> "Explanation":
         """Some of the batch, or one image without the batch axis."""
         hidden = None if self.hidden is None else self.hidden[rows]
-        return Look(self.labels[rows], self.distances[rows], self.saliency[rows], hidden)
+        return Explanation(self.labels[rows], self.distances[rows], self.saliency[rows], hidden)
 
 
 class Masked(NamedTuple):
-    """flagged: (batch,) bool. By image, `rounds` has the look of each round, and `accepted` any that stands."""
+    """flagged: (batch,) bool. By image, `rounds` has the explanation of each round, and `accepted` any that stands."""
 
     flagged: Tensor
-    rounds: list[list[Look]]
-    accepted: list[Look | None]
+    rounds: list[list[Explanation]]
+    accepted: list[Explanation | None]
 
 
-def look_at(network: Network, features: Features, labels: Tensor, distances: Tensor) -> Look:
-    """The look for one class of each image. distances: (batch, class, slot)."""
-    return Look(labels, distances[torch.arange(len(labels)), labels], network.concept_saliency(features, labels))
+def explain_class(network: Network, features: Tokens, labels: Tensor, distances: Tensor) -> Explanation:
+    """The explanation of one class of each image. distances: (batch, class, slot)."""
+    return Explanation(labels, distances[torch.arange(len(labels)), labels], network.concept_saliency(features, labels))
 
 
 def correct_by_masking(
     network: Network,
     signatures: Signatures,
     settings: Masking,
-    features: Features,
-    first: Look,
+    features: Tokens,
+    first: Explanation,
     pixels_of: Callable[[list[int]], Tensor],
+    encode: Callable[[Tensor], Tokens],
 ) -> Masked:
-    """Correct a batch. `pixels_of` gives some of its rows as (row, 3, height, width) uint8."""
+    """Correct a batch. `pixels_of` gives rows as (row, 3, height, width) uint8, and `encode` runs the backbone."""
     flagged = ((first.distances > settings.delta) & network.filled[first.labels]).any(1)
     result = Masked(flagged, [[] for _ in flagged], [None for _ in flagged])
     if not flagged.any():
@@ -70,13 +71,14 @@ def correct_by_masking(
         if not len(rows):
             break
         # The mean colour is what the network sees as zero.
-        seen: Features = backbone(torch.where(hidden[:, None], backbone.mean, pixels))
-        labels = signatures.scores(network, seen).argmax(1)
-        look = look_at(network, seen, labels, signatures.distances(network, seen))._replace(hidden=hidden)
-        verified = ((look.distances <= settings.delta) & network.filled[labels]).any(1)
+        seen = encode(torch.where(hidden[:, None], backbone.mean, pixels))
+        labels = signatures.evidence(network, seen).scores.argmax(1)
+        distances = signatures.saliency_distances(network, seen)
+        explanation = explain_class(network, seen, labels, distances)._replace(hidden=hidden)
+        verified = ((explanation.distances <= settings.delta) & network.filled[labels]).any(1)
         for index, (row, stands) in enumerate(zip(rows.tolist(), verified.tolist(), strict=True)):
-            result.rounds[row].append(look.take(index))
-            result.accepted[row] = look.take(index) if stands else None
+            result.rounds[row].append(explanation.take(index))
+            result.accepted[row] = explanation.take(index) if stands else None
         if verified.all():
             break
         saliency = network.class_saliency(seen, labels)[~verified]

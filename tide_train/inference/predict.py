@@ -9,9 +9,10 @@ from pathlib import Path
 from tide_schema.errors import TideError
 from tide_schema.images import ImageFile, walk
 from tide_schema.runtime import as_list, log
-from tide_train.data.views import PLAIN
+from tide_train.data.origin import dataset_folders
+from tide_train.data.views import ImageView
 from tide_train.inference.classifier import Classifier, Verdict, check_correction, from_pretrained
-from tide_train.inference.masking import Look
+from tide_train.inference.masking import Explanation
 from tide_train.runs import Run
 from tide_train.text import table
 
@@ -72,15 +73,20 @@ def predict(
         raise TideError("--abstain-below is a confidence, from 0 to 1.")
     names = _expand(as_list(images))
     model = run if isinstance(run, Classifier) else from_pretrained(run, device=device)
+    if explain is not None and any(map(Path(explain).resolve().is_relative_to, dataset_folders(model.run))):
+        raise TideError(
+            f"{explain} is in the dataset's folder, where the next build would take the explanations for its images. "
+            "Choose another folder with --explain."
+        )
     if model.info.caveat:
         log.warning(model.info.caveat)
     encoder, files = model.encoder(cached=False), [ImageFile(name, "", "", None, Path(name)) for name in names]
     results: dict[int, Prediction] = {}
     unreadable: dict[int, str] = {}
-    shots = [(file, PLAIN) for file in files]
-    for rows, features in encoder.readable(shots, "Classifying", unreadable):
+    views = [ImageView(file) for file in files]
+    for rows, features in encoder.readable(views, "Classifying", unreadable):
         for row, verdict in zip(
-            rows, model.judge(encoder, [shots[row] for row in rows], features, chosen), strict=True
+            rows, model.judge(encoder, [views[row] for row in rows], features, chosen), strict=True
         ):
             drawn = None
             if explain is not None:
@@ -105,8 +111,8 @@ def _expand(images: Sequence[str | Path]) -> list[str]:
 
 
 def _prediction(model: Classifier, name: str, verdict: Verdict, abstained: bool, drawn: Path | None) -> Prediction:
-    def distances(look: Look) -> dict[str, float]:
-        pairs = zip(model.concepts[look.labels], look.distances.tolist(), strict=False)
+    def distances(explanation: Explanation) -> dict[str, float]:
+        pairs = zip(model.concepts[explanation.labels], explanation.distances.tolist(), strict=False)
         return {concept: round(distance, 4) for concept, distance in pairs}
 
     return Prediction(
@@ -118,6 +124,9 @@ def _prediction(model: Classifier, name: str, verdict: Verdict, abstained: bool,
         flagged=verdict.flagged,
         corrected=verdict.corrected,
         abstained=abstained,
-        rounds=[{"label": model.classes[look.labels], "concepts": distances(look)} for look in verdict.rounds],
+        rounds=[
+            {"label": model.classes[explanation.labels], "concepts": distances(explanation)}
+            for explanation in verdict.rounds
+        ],
         explanation=str(drawn) if drawn else None,
     )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tide_train.data.encoder import Encoder, Shot
-from tide_train.data.views import CLOSER, MIRRORED, UPSIDE_DOWN, then
+from tide_train.data.encoder import Encoder
+from tide_train.data.views import CLOSER, MIRRORED, UPSIDE_DOWN, ImageView
 from tide_train.model.network import Network
 from tide_train.model.signatures import Evidence, Signatures
 
@@ -56,18 +56,18 @@ def weigh(network: Network, signatures: Signatures, evidence: Evidence) -> Reche
 
 
 def recheck(
-    network: Network, signatures: Signatures, encoder: Encoder, shots: Sequence[Shot], evidence: Evidence
+    network: Network, signatures: Signatures, encoder: Encoder, views: Sequence[ImageView], evidence: Evidence
 ) -> Rechecked:
-    """Correct a batch, given the `evidence` of the first look at its `shots`."""
+    """Correct a batch, given the `evidence` of its `views` as they are."""
     before, settings = weigh(network, signatures, evidence), signatures.recheck
     rows = before.flagged.nonzero()[:, 0]
     if not len(rows):
         return before
     weights = {MIRRORED: settings.mirrored, CLOSER: settings.closer, UPSIDE_DOWN: -settings.upside_down}
     scores, distances = evidence.scores[rows], evidence.distances[rows]
-    for look, weight in weights.items():
+    for augmentation, weight in weights.items():
         if weight:
-            again = [(shots[row][0], then(shots[row][1], look)) for row in rows.tolist()]
+            again = [views[row]._replace(augmentation=augmentation) for row in rows.tolist()]
             seen = signatures.evidence(network, encoder.encode(again))
             scores, distances = scores + weight * seen.scores, distances + weight * seen.distances
     total = 1 + sum(weights.values())

@@ -9,10 +9,11 @@ from torch import nn
 
 from tide_schema.errors import TideError
 from tide_train import runs
-from tide_train.model.backbones import Backbone
+from tide_train.migration import upgrade_tensor_name
 from tide_train.model.network import Network
-from tide_train.model.signatures import Signatures
-from tide_train.runs import Run
+from tide_train.model.signatures import Evidence, Signatures
+from tide_train.runs import Run, RunInfo
+from tide_vision import Tokens, build_backbone
 
 
 def serialise(module: nn.Module, weights_sha256: str | None = None) -> bytes:
@@ -27,25 +28,37 @@ def load_network(run: Run, device: torch.device) -> Network:
     if hashlib.sha256(content).hexdigest() != info.weights_sha256:
         raise TideError(f"{run.folder / runs.WEIGHTS} is damaged or from another run. Copy or download the run again.")
     with torch.random.fork_rng(devices=[]):
-        backbone = Backbone(info.backbone, info.recipe.image_size)
+        backbone = build_backbone(info.backbone, info.recipe.image_size, empty=True)
         network = Network(backbone, [entry.kept for entry in info.classes], info.recipe)
     try:
-        network.load_state_dict(load(content))
+        network.load_state_dict(load(content), assign=True)
     except (RuntimeError, SafetensorError) as error:
         raise TideError(f"{run.folder / runs.INFO} does not describe the weights beside it: {error}") from error
     return network.to(device).eval()
 
 
+class _VerifiedBySaliency(Signatures):
+    """Those of a run of format 1 whose `decision` gave the scores but not the distances."""
+
+    def evidence(self, network: Network, features: Tokens) -> Evidence:
+        return super().evidence(network, features)._replace(distances=self.saliency_distances(network, features))
+
+
+def blank_signatures(info: RunInfo, network: Network) -> Signatures:
+    """A run's signatures, still to be loaded or made."""
+    return (_VerifiedBySaliency if info.format_1.verified_by_saliency else Signatures)(network, info.recipe)
+
+
 def load_signatures(run: Run, network: Network) -> Signatures:
     """A run's signatures, verified, on the network's device."""
-    path, signatures = run.folder / runs.SIGNATURES, Signatures(network, run.info.recipe)
+    path, signatures = run.folder / runs.SIGNATURES, blank_signatures(run.info, network)
     fault = TideError(f"{path} is damaged or from another run. Copy it again, or redo it with `tide-train sign`.")
     try:
         with safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             if (file.metadata() or {}).get("seal") != _seal(tensors, run.info.weights_sha256):
                 raise fault
-        signatures.load_state_dict(tensors)
+        signatures.load_state_dict({upgrade_tensor_name(name): tensor for name, tensor in tensors.items()})
     except (RuntimeError, SafetensorError) as error:
         raise fault from error
     return signatures

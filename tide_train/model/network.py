@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tide_train.model.backbones import Backbone, Features
 from tide_train.recipes import Recipe
+from tide_vision import Backbone, Tokens
 
 
 def to_peak(activation: Tensor) -> Tensor:
@@ -70,24 +70,24 @@ class Network(nn.Module):
         self.backbone.train(mode and self._adapts)
         return self
 
-    def class_logits(self, features: Features) -> Tensor:
+    def class_logits(self, features: Tokens) -> Tensor:
         """(batch, class), from the mean patch and any CLS token."""
         return self.class_head(torch.cat([features.patches.mean(1), features.token], 1))
 
-    def concept_logits(self, features: Features) -> Tensor:
+    def concept_logits(self, features: Tokens) -> Tensor:
         """(batch, concept)."""
         return self.concept_head(features.patches.mean(1))
 
-    def class_saliency(self, features: Features, labels: Tensor) -> Tensor:
+    def class_saliency(self, features: Tokens, labels: Tensor) -> Tensor:
         """Grad-CAM of each image's class in `labels` (batch,). Returns (batch, patch) in [0, 1]."""
         weights = self.class_head.weight[labels, : self.backbone.channels]
         return to_peak(weights[:, None] @ features.patches.mT)[:, 0]
 
-    def concept_saliency(self, features: Features, labels: Tensor) -> Tensor:
+    def concept_saliency(self, features: Tokens, labels: Tensor) -> Tensor:
         """Grad-CAM of the concepts of each image's class. Returns (batch, slot, patch) in [0, 1]; padding is 0."""
         weights = F.embedding(self.concept_of[labels], self.concept_head.weight)
         return to_peak(weights @ features.patches.mT) * self.filled[labels, :, None]
 
-    def concept_features(self, features: Features, maps: Tensor) -> Tensor:
+    def concept_features(self, features: Tokens, maps: Tensor) -> Tensor:
         """The features under maps of (batch, map, patch). Returns (batch, map, channel), 0 for an empty map."""
         return self.embed(pool(features.patches, maps)) * maps.any(2, keepdim=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tide_train.data.encoder import Encoder
 from tide_train.data.source import Example
-from tide_train.data.views import PLAIN, UNSEEN
+from tide_train.data.views import PLAIN, UNSEEN, ImageView
 from tide_train.inference.reranking import recheck, verification
 from tide_train.model.network import Network
 from tide_train.model.signatures import Evidence, Signatures
@@ -29,8 +29,9 @@ def calibrate(network: Network, signatures: Signatures, encoder: Encoder, held_o
     turns = range(len(UNSEEN))
     styled = [(each, UNSEEN[(n + turn) % len(UNSEEN)]) for turn in turns for n, each in enumerate(examples)]
     chosen = [(each, PLAIN) for each in examples] + styled[:_MOST_VIEWS]
-    shots, labels = [(each.file, view) for each, view in chosen], torch.tensor([each.label for each, _ in chosen])
-    batches = [signatures.evidence(network, features) for _, features in encoder.stream(shots, "Calibrating")]
+    views = [ImageView(each.file, style) for each, style in chosen]
+    labels = torch.tensor([each.label for each, _ in chosen])
+    batches = [signatures.evidence(network, features) for _, features in encoder.stream(views, "Calibrating")]
     scores, distances = (torch.cat(column) for column in zip(*batches, strict=True))
     first = scores.argmax(1)
     signatures.calibration.copy_(
@@ -39,9 +40,9 @@ def calibrate(network: Network, signatures: Signatures, encoder: Encoder, held_o
     if not network.filled.any():
         return
     after = []
-    for start in range(0, len(shots), encoder.batch_size):
+    for start in range(0, len(views), encoder.batch_size):
         rows = slice(start, start + encoder.batch_size)
-        after.append(recheck(network, signatures, encoder, shots[rows], Evidence(scores[rows], distances[rows])).labels)
+        after.append(recheck(network, signatures, encoder, views[rows], Evidence(scores[rows], distances[rows])).labels)
     signatures.corrects.fill_(not harms(first.cpu(), torch.cat(after).cpu(), labels))
 
 

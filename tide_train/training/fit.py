@@ -18,19 +18,18 @@ from tide_schema.errors import listed
 from tide_schema.format import json_id
 from tide_schema.runtime import as_list, log
 from tide_train import recipes, runs
-from tide_train.data.batches import Batches, fixed_shots
+from tide_train.data.batches import BatchLoader, fixed_views
 from tide_train.data.encoder import Encoder
-from tide_train.data.source import Source, read_source
-from tide_train.model.backbones import Backbone, new_backbone
+from tide_train.data.source import Source, count_own_exemplars, read_source
 from tide_train.model.files import serialise
 from tide_train.model.network import Network
 from tide_train.recipes import Recipe
 from tide_train.runs import ClassInfo, ConceptInfo, Locations, Run, RunInfo, SetInfo
 from tide_train.training import workspace
-from tide_train.training.selection import overlap_sums, select_concepts
+from tide_train.training.selection import centre_class_head, overlap_sums, select_concepts, selection_steps
 from tide_train.training.sign import make_signatures
 from tide_train.training.trainer import Trainer, new_accelerator
-from tide_vision import choose_device
+from tide_vision import Backbone, choose_device, load_backbone
 
 
 def fit(
@@ -58,6 +57,11 @@ def fit(
     workspace.check_free(folder, overwrite)
     annotations = open_set(annotations)
     images = read_source(annotations, _source_names(annotations, source), data, chosen, seed)
+    if len(images.classes) < 2:
+        raise TideError(
+            f"{', '.join(images.domains)} has training images of one class, {images.classes[0]!r}, and a classifier "
+            "needs at least two. Give each class its own folder and build the set again, or choose another --source."
+        )
     place = choose_device(device)
     accelerator = new_accelerator(place, tracker, folder / "logs")
     if accelerator.num_processes > 1:
@@ -75,16 +79,17 @@ def fit(
         with workspace.claim(folder, plan, overwrite) if main else nullcontext():
             accelerator.wait_for_everyone()
             accelerator.init_trackers("tide", {"recipe": chosen.name, "backbone": chosen.backbone, "seed": seed})
-            job.cache_features(first)
-            concepts = job.select(first)
+            frozen = job.cache_features(first) if chosen.frozen else None
+            concepts = job.select(first, frozen)
             kept = [[concept.name for concept in each if concept.kept] for each in concepts]
-            trainer, encoder = job.train(first if chosen.frozen else job.backbone(), kept, job.recipe, "Training")
+            trainer = job.train(first if frozen else job.backbone(), frozen, kept, job.recipe, "Training")
             if main:
-                _write(folder, annotations, data, job, concepts, trainer, encoder)
+                _write(
+                    folder, annotations, data, job, concepts, trainer, frozen or job.encoder(trainer.network.backbone)
+                )
     for each in accelerator.trackers:
         each.finish()
     accelerator.wait_for_everyone()
-    accelerator.free_memory()
     return runs.open_run(folder)
 
 
@@ -102,7 +107,7 @@ class _Job:
 
     def backbone(self) -> Backbone:
         torch.manual_seed(self.seed)
-        return new_backbone(self.recipe.backbone, self.recipe.image_size, self.recipe.pretrained).to(self.device)
+        return load_backbone(self.recipe.backbone, self.recipe.image_size, self.recipe.pretrained).to(self.device)
 
     def encoder(self, backbone: Backbone) -> Encoder:
         return Encoder(backbone.eval(), self.recipe.image_size, cached=self.recipe.frozen)
@@ -112,44 +117,44 @@ class _Job:
         """This process's part of a list."""
         return slice(self.accelerator.process_index, None, self.accelerator.num_processes)
 
-    def cache_features(self, backbone: Backbone) -> None:
-        """Fill the cache in one pass, whose progress is the time left."""
-        if not self.recipe.frozen:
-            return
-        encoder, shots = self.encoder(backbone), fixed_shots(self.source.train, self.recipe.views)
-        needed = 2 * len(shots) * (backbone.side**2 + 1) * backbone.channels
+    def cache_features(self, backbone: Backbone) -> Encoder:
+        """The encoder of a frozen backbone, with its cache filled in one pass, whose progress is the time left."""
+        encoder, views = self.encoder(backbone), fixed_views(self.source.train, self.recipe.views)
+        needed = 2 * len(views) * (backbone.side**2 + 1) * backbone.channels
         if encoder.cache and needed > encoder.cache.bound:
             log.warning(
                 f"The features take {needed / 1e9:.1f} GB, more than the cache holds, so training will be slow. "
                 "Raise TIDE_FEATURE_CACHE_GB, or lower the recipe's images_per_class."
             )
         else:
-            for _ in encoder.stream(shots[self.share], "Reading images"):
+            for _ in encoder.stream(views[self.share], "Reading images"):
                 pass
         self.accelerator.wait_for_everyone()
+        return encoder
 
     def train(
-        self, backbone: Backbone, concepts: list[list[str]], recipe: Recipe, stage: str
-    ) -> tuple[Trainer, Encoder]:
-        encoder, accelerator = self.encoder(backbone), self.accelerator
+        self, backbone: Backbone, frozen: Encoder | None, concepts: list[list[str]], recipe: Recipe, stage: str
+    ) -> Trainer:
+        accelerator = self.accelerator
         torch.manual_seed(self.seed)
         network = Network(backbone, concepts, recipe).to(self.device)
         place = accelerator.process_index, accelerator.num_processes
         trainer = Trainer(network, recipe, accelerator, self.work / f"{stage.lower()}.safetensors")
-        trainer.run(Batches(self.source.train, network, encoder, recipe, self.seed, *place), self.seed, stage)
-        return trainer, encoder
+        trainer.run(BatchLoader(self.source.train, network, frozen, recipe, self.seed, *place), self.seed, stage)
+        return trainer
 
-    def select(self, backbone: Backbone) -> list[list[ConceptInfo]]:
+    def select(self, backbone: Backbone, frozen: Encoder | None) -> list[list[ConceptInfo]]:
         """Train a plain classifier, and keep the concepts that it looks at."""
         recipe, concepts = self.recipe, self.source.concepts
         none: list[list] = [[] for _ in concepts]
         if not (recipe.uses_concepts and any(concepts)):
             return none
-        plain = recipes.recipe(recipe, steps=recipe.selection.steps).edited(
+        plain = recipes.recipe(recipe, steps=selection_steps(recipe, len(concepts))).edited(
             views=(), losses={"label": 1, "concept": 0, "saliency": 0, "contrast": 0}
         )
-        trainer, encoder = self.train(backbone, none, plain, "Selecting")
-        sums = overlap_sums(trainer.network, encoder, self.source.train[self.share], concepts)
+        classifier = self.train(backbone, frozen, none, plain, "Selecting").network
+        centre_class_head(classifier)
+        sums = overlap_sums(classifier, frozen or self.encoder(backbone), self.source.train[self.share], concepts)
         return select_concepts(self.accelerator.reduce(sums, "sum"), concepts, recipe.selection.threshold)
 
 
@@ -185,7 +190,7 @@ def _write(
         format_version=runs.FORMAT_VERSION,
         tool=f"tide-train {version('tide-dg')}",
         seed=job.seed,
-        recipe=job.asked,
+        recipe=job.asked.as_stored(),
         backbone=network.backbone.info,
         set=SetInfo(
             content_id=manifest.content_id,
@@ -198,6 +203,7 @@ def _write(
         ),
         sources=source.domains,
         borrowed={name: taken for name in source.domains if (taken := annotations.domain_entry(name).borrowed)},
+        own_exemplars=count_own_exemplars(annotations),
         classes=[ClassInfo(name=name, images=counts[n], concepts=concepts[n]) for n, name in enumerate(source.classes)],
         missing_classes=source.missing_classes,
         held_out=len(source.held_out),
@@ -208,9 +214,9 @@ def _write(
         set=str(annotations.folder) if annotations.folder else None, data=str(Path(data).absolute()) if data else None
     )
     files: dict[str, bytes | str] = {
-        runs.INFO: info.model_dump_json(indent=2),
+        runs.INFO: info.as_file(),
         runs.WEIGHTS: weights,
-        runs.SIGNATURES: serialise(make_signatures(network, encoder, source, job.recipe), info.weights_sha256),
+        runs.SIGNATURES: serialise(make_signatures(network, encoder, source, info), info.weights_sha256),
         runs.HISTORY: json.dumps(trainer.history),
         runs.LOCATIONS: json.dumps(locations.model_dump()),
     }

@@ -1,12 +1,12 @@
-"""Prototypes from one pass over the source, in memory that does not grow with it."""
+"""Signatures from one pass over the source, in memory that does not grow with it."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tide_train.model.backbones import Features
-from tide_train.model.network import pool
-from tide_train.model.prototypes import Means, Prototypes, whole
+from tide_train.model.network import Network, pool
+from tide_train.model.signatures import Means, Signatures, whole
+from tide_vision import Tokens
 
 
 class Moments:
@@ -42,26 +42,33 @@ class Moments:
         target.whitening.copy_(axes * values.clamp(min=1e-6).rsqrt() @ axes.T)
 
 
-class PrototypeMoments:
-    """Gathers what `Prototypes` needs."""
+class SignatureMoments:
+    """Gathers what `Signatures` holds of the source."""
 
-    def __init__(self, prototypes: Prototypes) -> None:
-        self._prototypes = prototypes
-        self._parts, self._wholes = (Moments(*each.means.shape) for each in (prototypes.parts, prototypes.wholes))
-        self._patches = Moments(*prototypes.wholes.means.shape)
-        self._row_of = prototypes.scored.flatten().cumsum(0).view_as(prototypes.scored) - 1
+    def __init__(self, network: Network, signatures: Signatures) -> None:
+        self._network, self._signatures = network, signatures
+        self._concepts = Moments(*signatures.concepts.shape)
+        if signatures.decision:
+            self._parts = Moments(*signatures.parts.means.shape)
+            self._wholes, self._patches = (Moments(*signatures.wholes.means.shape) for _ in range(2))
+            self._row_of = signatures.scored.flatten().cumsum(0).view_as(signatures.scored) - 1
 
-    def add(self, features: Features, labels: Tensor, maps: Tensor, bare: Tensor) -> None:
-        """labels: (batch,). maps: (batch, slot, patch) in [0, 1]. bare: (batch,) bool, for classes without concepts."""
-        patches, maps = F.normalize(features.patches, dim=2), maps.clone()
-        maps[bare, 0] = 1
-        present = maps.any(2)
-        self._parts.add(pool(patches, maps)[present], self._row_of[labels][present])
-        self._wholes.add(F.normalize(whole(features), dim=1), labels)
-        self._patches.add(patches.mean(1), labels)
+    def add(self, features: Tokens, labels: Tensor, maps: Tensor) -> None:
+        """labels: (batch,) long. maps: (batch, slot, patch) in [0, 1]."""
+        network, present = self._network, maps.any(2)
+        self._concepts.add(network.concept_features(features, maps)[present], network.concept_of[labels][present])
+        if self._signatures.decision:
+            patches, maps = F.normalize(features.patches, dim=2), maps.clone()
+            maps[~network.filled[labels, 0], 0] = 1
+            present = maps.any(2)
+            self._parts.add(pool(patches, maps)[present], self._row_of[labels][present])
+            self._wholes.add(F.normalize(whole(features), dim=1), labels)
+            self._patches.add(patches.mean(1), labels)
 
     def fill(self) -> None:
-        """Set the prototypes. Parts are centred on the mean patch, background included."""
-        prototypes, shrinkage = self._prototypes, self._prototypes.decision.shrinkage
-        self._parts.fill(prototypes.parts, self._patches.means.mean(0), shrinkage)
-        self._wholes.fill(prototypes.wholes, self._wholes.means.mean(0), shrinkage)
+        """Set the signatures. Parts are centred on the mean patch, background included."""
+        signatures = self._signatures
+        signatures.concepts.copy_(self._concepts.means)
+        if decision := signatures.decision:
+            self._parts.fill(signatures.parts, self._patches.means.mean(0), decision.shrinkage)
+            self._wholes.fill(signatures.wholes, self._wholes.means.mean(0), decision.shrinkage)

@@ -5,10 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tide_train.data.batches import Batch
-from tide_train.model.backbones import Features
 from tide_train.model.network import Network
 from tide_train.recipes import Losses
 from tide_train.training.losses import concept_loss, contrast_loss, saliency_loss
+from tide_vision import Tokens, autocast, training_precision
 
 
 class Objective(nn.Module):
@@ -20,14 +20,15 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The unweighted terms that are switched on, and their weighted `total`."""
-        features = batch.inputs if isinstance(batch.inputs, Features) else self.network.backbone(batch.inputs)
-        # Mixed precision is for the backbone: distances and peaks need their digits.
-        with torch.autocast(features.patches.device.type, enabled=False):
-            terms = self._terms(features, batch)
+        features = batch.inputs
+        if not isinstance(features, Tokens):
+            with autocast(features.device, training_precision(features.device)):
+                features = self.network.backbone(features)
+        terms = self._terms(features, batch)  # In float32, since distances and peaks need their digits.
         total = torch.stack([getattr(self.weights, name) * term for name, term in terms.items()]).sum()
         return terms | {"total": total}
 
-    def _terms(self, features: Features, batch: Batch) -> dict[str, Tensor]:
+    def _terms(self, features: Tokens, batch: Batch) -> dict[str, Tensor]:
         network, weights = self.network, self.weights
         copies = len(features.patches) // len(batch.labels)
         labels, maps, annotated = (torch.cat([tensor] * copies) for tensor in batch[1:])

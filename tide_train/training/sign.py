@@ -11,14 +11,13 @@ from tide_train import runs
 from tide_train.data.encoder import Encoder
 from tide_train.data.origin import data_of, set_of, source_of
 from tide_train.data.source import Source, labels_and_maps
-from tide_train.data.views import PLAIN
-from tide_train.model.files import load_network, serialise
+from tide_train.data.views import ImageView
+from tide_train.model.files import blank_signatures, load_network, serialise
 from tide_train.model.network import Network
 from tide_train.model.signatures import Signatures
-from tide_train.recipes import Recipe
-from tide_train.runs import Run
+from tide_train.runs import Run, RunInfo
 from tide_train.training.calibration import calibrate
-from tide_train.training.moments import Moments, PrototypeMoments
+from tide_train.training.moments import SignatureMoments
 from tide_train.training.workspace import check_free
 from tide_vision import choose_device
 
@@ -46,7 +45,7 @@ def sign(
     source = source_of(run, annotations, data_of(run, data))
     network = load_network(run, choose_device(device))
     encoder = Encoder(network.backbone, info.recipe.image_size, cached=info.recipe.frozen)
-    content = serialise(make_signatures(network, encoder, source, info.recipe), info.weights_sha256)
+    content = serialise(make_signatures(network, encoder, source, info), info.weights_sha256)
 
     folder = run.folder if out is None else Path(out)
     if out is not None:
@@ -63,20 +62,13 @@ def sign(
 
 
 @torch.no_grad()
-def make_signatures(network: Network, encoder: Encoder, source: Source, recipe: Recipe) -> Signatures:
+def make_signatures(network: Network, encoder: Encoder, source: Source, info: RunInfo) -> Signatures:
     """Average each concept's features over the training images that show it, then calibrate on held-out images."""
-    signatures = Signatures(network, recipe)
-    concepts = Moments(*signatures.concepts.shape)
-    prototypes = PrototypeMoments(signatures.prototypes) if signatures.prototypes else None
-    examples = [example for example in source.train if prototypes or network.concepts[example.label]]
-    for rows, features in encoder.stream([(example.file, PLAIN) for example in examples], "Signing"):
-        labels, maps = labels_and_maps(examples[rows], network.concepts, network.backbone.side, encoder.device)
-        present = maps.any(2)
-        concepts.add(network.concept_features(features, maps)[present], network.concept_of[labels][present])
-        if prototypes:
-            prototypes.add(features, labels, maps, bare=~network.filled[labels, 0])
-    signatures.concepts.copy_(concepts.means)
-    if prototypes:
-        prototypes.fill()
+    signatures = blank_signatures(info, network)
+    moments = SignatureMoments(network, signatures)
+    examples = [example for example in source.train if signatures.decision or network.concepts[example.label]]
+    for rows, features in encoder.stream([ImageView(example.file) for example in examples], "Signing"):
+        moments.add(features, *labels_and_maps(examples[rows], network.concepts, network.backbone.side, encoder.device))
+    moments.fill()
     calibrate(network, signatures, encoder, source.held_out)
     return signatures

@@ -2,43 +2,41 @@
 
 import json
 import math
+import os
 import time
 from collections import defaultdict
+from datetime import timedelta
 from pathlib import Path
 from statistics import fmean
 
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate import Accelerator, InitProcessGroupKwargs
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor
+from torch import Tensor, nn
 
 from tide_schema.errors import TideError
 from tide_schema.runtime import log, progress, write_file
-from tide_train.data.batches import Batch, Batches
+from tide_train.data.batches import Batch, BatchLoader
 from tide_train.model.network import Network
 from tide_train.recipes import Recipe
 from tide_train.training.objective import Objective
+from tide_vision import training_precision
 
 SECONDS_BETWEEN_CHECKPOINTS = 60
 _HISTORY_POINTS = 200
 
 
 def new_accelerator(device: torch.device, tracker: str | None = None, folder: Path | None = None) -> Accelerator:
-    """Accelerate, with mixed precision on a CUDA GPU."""
-    precision = "no"
-    if device.type == "cuda":
-        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    # A recipe may leave a head without a loss.
-    unused = DistributedDataParallelKwargs(find_unused_parameters=True)
+    """Accelerate, to join a launcher's processes and to log.
+
+    It allows a process one device and one precision for good, so the trainer sets those itself.
+    """
+    launched = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    patience = InitProcessGroupKwargs(timeout=timedelta(days=30))  # The others wait while the first signs.
     try:
         accelerator = Accelerator(
-            cpu=device.type == "cpu",
-            device_placement=False,
-            mixed_precision=precision,
-            log_with=tracker,
-            project_dir=folder,
-            kwargs_handlers=[unused],
+            cpu=launched and device.type == "cpu", log_with=tracker, project_dir=folder, kwargs_handlers=[patience]
         )
     except ValueError as error:
         raise TideError(f"Accelerate could not start: {error}") from error
@@ -61,11 +59,18 @@ class Trainer:
         heads = [parameter for name, parameter in network.named_parameters() if not name.startswith("backbone.")]
         groups = [{"params": body, "rate": 1}, {"params": heads, "rate": self.schedule.head_rate}]
         self._adam = torch.optim.AdamW(groups, weight_decay=self.schedule.weight_decay, fused=True)
+        device = network.filled.device
+        # Small gradients would vanish in float16 unless the loss were scaled up.
+        scaled = not network.frozen and training_precision(device) == "float16"
+        self._scaler = torch.amp.GradScaler(device.type, enabled=scaled)
         if checkpoint.exists():
             self._restore()
-        self._objective, self._optimizer = accelerator.prepare(Objective(network, recipe.losses), self._adam)
+        self._objective: nn.Module = Objective(network, recipe.losses)
+        if accelerator.num_processes > 1:
+            # A recipe may leave a head without a loss.
+            self._objective = nn.parallel.DistributedDataParallel(self._objective, find_unused_parameters=True)
 
-    def run(self, batches: Batches, seed: int, description: str) -> None:
+    def run(self, batches: BatchLoader, seed: int, description: str) -> None:
         """Take the remaining steps, and leave the network ready to evaluate."""
         steps, saved = self.schedule.steps, time.monotonic()
         if self.done:
@@ -88,12 +93,13 @@ class Trainer:
         for group in self._adam.param_groups:
             group["lr"] = self.schedule.learning_rate * group["rate"] * warmth
         terms = self._objective(batch)
-        self.accelerator.backward(terms["total"])
+        self._scaler.scale(terms["total"]).backward()
         values = self.accelerator.reduce(torch.stack(list(terms.values())).detach(), "mean").tolist()
         if not all(map(math.isfinite, values)):
             raise self._diverged()
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        self._scaler.step(self._adam)
+        self._scaler.update()
+        self._adam.zero_grad()
         self.done += 1
         self._average()
         return dict(zip(terms, values, strict=True))
@@ -136,7 +142,7 @@ class Trainer:
             tensors |= {f"{index}/{name}": tensor for name, tensor in moments.items()}
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise self._diverged()
-        scaler = self.accelerator.scaler.state_dict() if self.accelerator.scaler else None
+        scaler = self._scaler.state_dict()
         state = json.dumps({"done": self.done, "history": self.history, "recent": self._recent, "scaler": scaler})
         write_file(self.checkpoint, save({k: v.cpu().contiguous() for k, v in tensors.items()}, {"state": state}))
 
@@ -147,18 +153,14 @@ class Trainer:
                 state = json.loads(file.metadata()["state"])
                 for key in file.keys():  # noqa: SIM118
                     group, name = key.split("/")
-                    groups[group][name] = file.get_tensor(key)
+                    groups[group][name] = file.get_tensor(key).clone()  # Windows cannot replace a mapped file.
         except SafetensorError as error:
             raise TideError(f"{self.checkpoint} is damaged ({error}). Delete it to repeat its steps.") from error
         self.network.load_state_dict(self.network.state_dict() | groups.pop("network"))
         self._mean = {name: mean.to(self.network.filled.device) for name, mean in groups.pop("mean", {}).items()}
-        parameters, moments = [each for group in self._adam.param_groups for each in group["params"]], {}
-        for index, saved in groups.items():
-            # Fused Adam takes a moment to lie in memory as its parameter does, which safetensors does not keep.
-            like = parameters[int(index)]
-            moments[int(index)] = {k: torch.empty_like(like).copy_(v) if v.ndim else v for k, v in saved.items()}
+        moments = {int(index): saved for index, saved in groups.items()}
         self._adam.load_state_dict(self._adam.state_dict() | {"state": moments})
-        if self.accelerator.scaler and state["scaler"]:
-            self.accelerator.scaler.load_state_dict(state["scaler"])
+        if state["scaler"]:
+            self._scaler.load_state_dict(state["scaler"])
         self.done, self.history = state["done"], state["history"]
         self._recent.update(state["recent"])

@@ -2,16 +2,14 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from tide_schema.errors import TideError
-from tide_schema.runtime import write_file
+from tide_schema.runtime import locked, replacing, write_file
+from tide_schema.runtime.replace import finish_replacing
 from tide_train import runs
 
-_LOCK = ".tide-lock"
 _PLAN = "plan"
 _RUN_FILES = (*runs.PUBLIC_FILES, runs.REPORT, runs.LOCATIONS)
 
@@ -32,13 +30,8 @@ def check_free(folder: Path, overwrite: bool) -> None:
 @contextmanager
 def claim(folder: Path, plan: str, overwrite: bool) -> Iterator[None]:
     """Lock the folder and prepare its work folder. Checkpoints are kept only if they follow the same `plan`."""
-    work = folder / runs.WORK
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / _LOCK, timeout=0).acquire()
-    except Timeout as error:
-        raise TideError(f"Another command is writing to {folder}. Wait for it, or choose another --out.") from error
-    with lock:
+    with locked(folder) as work:
+        finish_replacing(folder, _RUN_FILES)
         check_free(folder, overwrite)
         if (work / _PLAN).exists() and (work / _PLAN).read_text() != plan:
             if not overwrite and any(work.glob("*.safetensors")):
@@ -50,16 +43,11 @@ def claim(folder: Path, plan: str, overwrite: bool) -> Iterator[None]:
         work.mkdir(exist_ok=True)
         write_file(work / _PLAN, plan)
         yield
+        shutil.rmtree(work, ignore_errors=True)
 
 
 def finish(folder: Path, files: dict[str, bytes | str]) -> None:
-    """Put a run's files in place of any earlier run's. The old description leaves first and the new one comes last."""
-    work = folder / runs.WORK
-    for name, content in files.items():
-        write_file(work / name, content)
-    for name in _RUN_FILES:
-        (folder / name).unlink(missing_ok=True)
-    for name in sorted(files, key=lambda name: name == runs.INFO):
-        (work / name).replace(folder / name)
-    with suppress(OSError):
-        shutil.rmtree(work)
+    """Put a run's files in place of any earlier run's, all at once."""
+    with replacing(folder, _RUN_FILES) as new:
+        for name, content in files.items():
+            write_file(new / name, content)

@@ -2,20 +2,21 @@ import torch
 import torch.nn.functional as F
 
 from tests.train.tiny import FROZEN, tiny_network
-from tide_train.model.backbones import Features
-from tide_train.model.prototypes import Prototypes
-from tide_train.training.moments import PrototypeMoments
+from tide_train.model.signatures import Signatures
+from tide_train.training.moments import SignatureMoments
+from tide_vision import Tokens
 
 
+@torch.no_grad()
 def test_the_decision_agrees_with_a_literal_version():
     network, decision = tiny_network(FROZEN), FROZEN.decision
     labels = torch.arange(120) % 3
     patches = torch.randn(120, 9, 96) * torch.rand(96) + torch.randn(3, 9, 96)[labels]
     maps = torch.rand(120, 3, 9) * network.filled[labels, :, None] * (torch.rand(120, 3, 1) < 0.8)
-    features, prototypes = Features(patches, torch.zeros(120, 0)), Prototypes(network, decision)
-    moments = PrototypeMoments(prototypes)
+    features, stored = Tokens(patches, torch.zeros(120, 0)), Signatures(network, FROZEN)
+    moments = SignatureMoments(network, stored)
     for rows in torch.arange(120).split(50):
-        moments.add(features.take(rows), labels[rows], maps[rows], bare=labels[rows] == 2)
+        moments.add(features.take(rows), labels[rows], maps[rows])
     moments.fill()
 
     def metric(groups):
@@ -41,6 +42,6 @@ def test_the_decision_agrees_with_a_literal_version():
         ]
         centroid = by_whole(wholes[0] - wholes.mean(0), wholes[labels == label].mean(0) - wholes.mean(0))
         expected.append(30 * (sum(matches) / len(matches) + decision.centroid * centroid))
-    scores, _ = prototypes(features, torch.zeros(120, 3))
+    scores, _ = stored.evidence(network, features)
     torch.testing.assert_close(scores[0], torch.stack(expected), atol=1e-3, rtol=1e-3)
     assert torch.equal(scores.argmax(1), labels)
