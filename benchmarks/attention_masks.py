@@ -25,7 +25,7 @@ from scipy import ndimage
 from benchmarks.quality import SQUARE, Marks, Outcome, Trial, figures, read_marks
 from tide_annotate import build
 from tide_annotate.diffusion.attention import binarise
-from tide_annotate.diffusion.generate import vouched_for
+from tide_annotate.transfer.agreement import cross_check
 from tide_annotate.transfer.interface import Support
 from tide_annotate.transfer.presets import choose
 from tide_schema import open_set
@@ -56,7 +56,7 @@ class DegradedTrial(Trial):
             marks: Marks = {path: like_attention(own, random) for path, own in clean.items()}
             yield f"degraded, seed {seed}", self._match(marks, self._whole, self._whole)
             guides = [Support(self._exemplar_views[path][0], own) for path, own in marks.items()]
-            checked = dict(zip(marks, vouched_for(self._concepts, guides).kept, strict=True))
+            checked = dict(zip(marks, cross_check(self._concepts, guides).kept, strict=True))
             outcomes = self._match(checked, self._whole, self._whole) if any(checked.values()) else None
             yield f"degraded and checked as drawn exemplars are, seed {seed}", outcomes or self._nothing()
 
@@ -78,7 +78,7 @@ def report(result: dict) -> None:
 @app.command()
 def degraded(parts: Path, seeds: int = 1, device: str = "cpu") -> None:
     classes = json.loads((parts / "truth" / "parts.json").read_bytes())
-    features, matcher = choose("best", "dinov2", torch.device(device))
+    features, matcher = choose("best", torch.device(device))
     conditions = defaultdict(list)
     with progress("Classes", len(classes)) as advance:
         for label, concepts in classes.items():

@@ -3,7 +3,7 @@
     python benchmarks/quality.py PARTS [--quality best] [--quality fast] [--quality paper] [--device D]
 
 PARTS holds images/, truth/ and exemplars/{one,three}.json. Every quality runs on DINOv2, so `paper` is the
-nearest-neighbour row. `best` also runs with coarse marks, swapped names and parts cropped out. Settings were tuned
+nearest-neighbour row. `best` also runs with coarse marks and with parts cropped out. Settings were tuned
 on the even-numbered images, so each figure is given for the even, the odd and all. Results are printed, and appended
 to results/quality.jsonl.
 """
@@ -11,23 +11,25 @@ to results/quality.jsonl.
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import torch
 import typer
-from PIL import Image, ImageOps
+from PIL import Image
 from scipy import ndimage
 from scipy.stats import spearmanr
 
 from tide_annotate.marks.coco import read_coco
 from tide_annotate.marks.shapes import Shape, draw_mark
-from tide_annotate.transfer.agreement import cross_check
-from tide_annotate.transfer.interface import Embedded, Features, Matcher, Support
+from tide_annotate.transfer.interface import Embedded, Features, Matcher
 from tide_annotate.transfer.presets import choose
+from tide_annotate.transfer.support import SupportImages
+from tide_schema.format import Exemplar
 from tide_schema.format.records import MAP_SIZE, Mark
+from tide_schema.images import identify
 from tide_schema.images.pictures import load_picture
 from tide_schema.runtime.console import progress
 
@@ -65,6 +67,11 @@ def read_marks(file: Path, label: str) -> Marks:
     return marks
 
 
+def as_exemplar(path: Path, marks: dict[str, Mark]) -> Exemplar:
+    picture = path.read_bytes()
+    return Exemplar(path.parent.name, "own", path.name, **vars(identify(picture)), marks=marks, picture=picture)
+
+
 def as_points(mask: np.ndarray, random: np.random.Generator) -> list[Shape]:
     """Three random points, at least three pixels inside the part if it is that thick."""
     depth = ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
@@ -78,8 +85,8 @@ def as_boxes(mask: np.ndarray, _: np.random.Generator) -> list[Shape]:
     return [Shape("", None, "rectangle", [(x.start, y.start), (x.stop, y.stop)]) for y, x in pieces]
 
 
-def variants(three: Marks, concepts: list[str]) -> Iterator[tuple[str, Marks]]:
-    """The marks made coarse, and with each name moved on to the next on one exemplar."""
+def variants(three: Marks) -> Iterator[tuple[str, Marks]]:
+    """The marks made coarse."""
     for name, coarsen in (("points", as_points), ("boxes", as_boxes)):
         random = np.random.default_rng(0)
         yield (
@@ -89,9 +96,6 @@ def variants(three: Marks, concepts: list[str]) -> Iterator[tuple[str, Marks]]:
                 for path, own in three.items()
             },
         )
-    following = dict(zip(concepts, concepts[1:] + concepts[:1], strict=True))
-    for number, (path, own) in enumerate(three.items(), 1):
-        yield f"names swapped on exemplar {number}", three | {path: {following[c]: mark for c, mark in own.items()}}
 
 
 def crop_out(picture: Image.Image, labels: Image.Image, number: int) -> tuple[int, Image.Image] | None:
@@ -119,7 +123,7 @@ class Trial:
     def __init__(self, parts: Path, label: str, concepts: list[str], features: Features, matcher: Matcher) -> None:
         self._parts, self._label, self._concepts = parts, label, concepts
         self._features, self._matcher = features, matcher
-        self._exemplar_views: dict[Path, list[Embedded]] = {}
+        self._support = SupportImages(features, label, matcher.mirrors)
         paths = sorted((parts / "images" / label).iterdir())
         views = features.describe([load_picture(path.read_bytes()) for path in paths], label)
         self._labels = [Image.open(parts / "truth" / label / f"{path.stem}.png") for path in paths]
@@ -136,7 +140,7 @@ class Trial:
         yield "one exemplar", self._match(one, self._whole, self._whole + crops)
         if not thorough:
             return
-        for name, marks in variants(three, self._concepts):
+        for name, marks in variants(three):
             yield name, self._match(marks, self._whole, self._whole)
         mixed = sorted(self._whole + crops, key=lambda case: case.number)
         yield "half the sample cropped", self._match(three, mixed, mixed)
@@ -153,22 +157,8 @@ class Trial:
         views = self._features.describe([picture for _, picture in found.values()], self._label)
         return [Case(number, view, cropped_out=found[number][0]) for number, view in zip(found, views, strict=True)]
 
-    def _guides(self, marks: Marks) -> list[Support]:
-        for path in marks.keys() - self._exemplar_views.keys():
-            picture = load_picture(path.read_bytes())
-            pictures = [picture, ImageOps.mirror(picture)] if self._matcher.mirrors else [picture]
-            self._exemplar_views[path] = self._features.describe(pictures, self._label)
-        plain = [Support(self._exemplar_views[path][0], own) for path, own in marks.items()]
-        kept = cross_check(self._concepts, plain, strict=False).kept
-        return [
-            Support(view, {c: replace(mark, mask=mark.mask[:, ::step]) for c, mark in own.items()})
-            for path, own in zip(marks, kept, strict=True)
-            for view, step in zip(self._exemplar_views[path], (1, -1), strict=False)
-            if own
-        ]
-
     def _match(self, marks: Marks, sample: Sequence[Case], cases: Sequence[Case]) -> list[Outcome]:
-        guides = self._guides(marks)
+        guides = self._support.of([as_exemplar(path, own) for path, own in marks.items()])
         marked = [concept for concept in self._concepts if any(concept in guide.marks for guide in guides)]
         match = self._matcher.fit(marked, guides, [case.view for case in sample[: self._matcher.sample_size]])
         outcomes = []
@@ -206,7 +196,7 @@ def figures(outcomes: list[Outcome]) -> dict[str, float]:
 def main(parts: Path, quality: Annotated[list[str] | None, typer.Option()] = None, device: str = "cpu") -> None:
     classes = json.loads((parts / "truth" / "parts.json").read_bytes())
     for name in quality or ("best", "fast", "paper"):
-        features, matcher = choose(name, "dinov2", torch.device(device))
+        features, matcher = choose(name, torch.device(device))
         conditions = defaultdict(list)
         with progress(f"Classes at {name}", len(classes)) as advance:
             for label, concepts in classes.items():

@@ -6,6 +6,7 @@ from tide_schema.runtime import lazy_exports
 
 if TYPE_CHECKING:
     from tide_annotate.building.build import build
+    from tide_annotate.drawings.draw import draw
     from tide_annotate.review.show import show
     from tide_annotate.review.suggest import suggest
     from tide_annotate.sharing.diff import diff
@@ -19,6 +20,7 @@ else:
             "build": "tide_annotate.building.build",
             "concepts": "tide_annotate.vocabulary.concepts",
             "diff": "tide_annotate.sharing.diff",
+            "draw": "tide_annotate.drawings.draw",
             "export": "tide_annotate.sharing.export",
             "push": "tide_annotate.sharing.push",
             "show": "tide_annotate.review.show",
@@ -27,4 +29,4 @@ else:
         }
     )
 
-__all__ = ["build", "concepts", "diff", "export", "push", "show", "suggest", "validate"]
+__all__ = ["build", "concepts", "diff", "draw", "export", "push", "show", "suggest", "validate"]

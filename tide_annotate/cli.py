@@ -29,8 +29,9 @@ Set = Annotated[str, Argument(metavar="SET", help="A set's folder, USER/REPO or 
 Data = Annotated[Path | None, Option(metavar="DIR", help="A copy of the dataset's images on disk.")]
 Domains = Annotated[list[str] | None, Option(metavar="NAME", help="Only this domain. May be repeated.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="A torch device. By default CUDA, MPS or the CPU.")]
+Concepts = Annotated[Path | None, Option(metavar="FILE", help="A YAML file of each class's concepts.")]
 LanguageModel = Annotated[
-    str | None, Option(metavar="NAME", help="The model to ask for concepts, at OPENAI_BASE_URL or OpenAI.")
+    str | None, Option(metavar="NAME", help="The model to ask for concepts and drawings, at OPENAI_BASE_URL or OpenAI.")
 ]
 
 
@@ -41,25 +42,33 @@ def build(
     out: Annotated[Path | None, Option(metavar="SET", help="The set's folder. By default <dataset>-tide.")] = None,
     domain: Domains = None,
     limit: Annotated[int | None, Option(metavar="N", help="At most N images of each class in each domain.")] = None,
-    concepts: Annotated[Path | None, Option(metavar="FILE", help="A YAML file of each class's concepts.")] = None,
+    concepts: Concepts = None,
     marks: Annotated[
-        list[Path] | None, Option(metavar="PATH", help="A COCO or LabelMe file, or a folder of them. May be repeated.")
+        list[Path] | None,
+        Option(metavar="PATH", help="A COCO, LabelMe or SVG file, or a folder of them. May be repeated."),
     ] = None,
     exemplars_from: Annotated[str | None, Option(metavar="SET", help="Reuse a set's concepts and exemplars.")] = None,
+    generator: Annotated[
+        str | None, Option(metavar="svg|diffusion", help="What draws the exemplars. By default svg.")
+    ] = None,
     features: Annotated[str | None, Option(metavar="dinov2|dift", help="The features that maps travel by.")] = None,
+    backbone: Annotated[
+        str | None, Option(metavar="NAME", help="A ViT from timm or transformers. By default dinov2-small.")
+    ] = None,
     quality: Annotated[str, Option(metavar="fast|best|paper", help="paper is the paper's own pipeline.")] = "best",
     language_model: LanguageModel = None,
     diffusion_model: Annotated[
         str | None, Option(metavar="ID|DIR", help="A Stable Diffusion 1 or 2 checkpoint, for drawing and for DIFT.")
     ] = None,
     candidates: Annotated[
-        int | None, Option(metavar="N", help="Exemplars to draw for each class. By default 4, or 1 for paper.")
+        int | None, Option(metavar="N", help="Stable Diffusion's exemplars a class. By default 4, or 1 for paper.")
     ] = None,
-    steps: Annotated[int, Option(metavar="N", help="Denoising steps for each exemplar.")] = 25,
+    steps: Annotated[int | None, Option(metavar="N", help="Stable Diffusion's steps. By default 25.")] = None,
     exemplars_only: Annotated[bool, Option("--exemplars-only", help="Stop before the transfer.")] = False,
     redraw: Annotated[
-        list[str] | None, Option(metavar="CLASS", help="Draw this class's exemplars anew. May be repeated.")
+        list[str] | None, Option(metavar="CLASS", help="Have Stable Diffusion draw this class anew. May be repeated.")
     ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the set even if that loses images.")] = False,
     device: Device = None,
 ) -> None:
     """Annotate a dataset. Run it again to resume, or to redo only what changed."""
@@ -72,7 +81,9 @@ def build(
         concepts=concepts,
         marks=marks or (),
         exemplars_from=exemplars_from,
+        generator=generator,
         features=features,
+        backbone=backbone,
         quality=quality,
         language_model=language_model,
         diffusion_model=diffusion_model,
@@ -80,6 +91,7 @@ def build(
         steps=steps,
         exemplars_only=exemplars_only,
         redraw=redraw or (),
+        overwrite=overwrite,
         device=device,
     )
     if os.environ.get("RANK", "0") == "0":
@@ -93,8 +105,25 @@ def concepts(
     data: Data = None,
     language_model: LanguageModel = None,
 ) -> None:
-    """Write each class's concepts for editing: the bundled lists, or a language model's."""
+    """Write each class's concepts for editing: the library's lists, or a language model's."""
     print(tide_annotate.concepts(dataset, out=out, data=data, language_model=language_model))
+
+
+@app.command()
+def draw(
+    dataset: Dataset,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the drawings.")] = Path("drawings"),
+    data: Data = None,
+    concepts: Concepts = None,
+    language_model: LanguageModel = None,
+    print_prompt: Annotated[bool, Option("--print-prompt", help="Print prompts to paste into a chat.")] = False,
+) -> None:
+    """Write each class's SVG drawings for editing: the library's, or a language model's."""
+    print(
+        tide_annotate.draw(
+            dataset, out=out, data=data, concepts=concepts, language_model=language_model, print_prompt=print_prompt
+        )
+    )
 
 
 @app.command()

@@ -17,6 +17,10 @@ class ColourFeatures:
     """Each patch's pixels."""
 
     stage = Stage(name="colours")
+    save_every = 32
+
+    def check(self):
+        pass
 
     def __init__(self):
         self.described = []

@@ -8,13 +8,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from tests.annotate.doubles import mark_sample_image, rows, save_labelme, shape
-from tests.sets import write_sample_folder
+from tests.sets import sample_truth, write_sample_folder
 from tide_annotate import build
+from tide_annotate.building import groups
 from tide_annotate.building.saved import SavedBatches
+from tide_annotate.transfer.ridge import Ridge
 from tide_schema import TideError, open_set, validate
 from tide_schema.images import sample
 
@@ -87,7 +90,7 @@ def test_a_test_split_shapes_no_training_map(job, tmp_path):
     for path in job["dataset"].glob("*/test/*/*.png"):
         Image.open(path).rotate(90).save(path)
     assert len(before) == 4 and before.items() <= rows(build(**job)).items()
-    limited = open_set(build(**job, limit=2)).domain("sketch").images
+    limited = open_set(build(**job, limit=2, overwrite=True)).domain("sketch").images
     assert sorted(record.split for record in limited) == ["test", "test", "train", "train"]
 
 
@@ -136,7 +139,7 @@ def test_unreadable_files_and_duplicates_are_reported_and_change_no_map(job, tmp
     built = build(**job)
     assert rows(built) == clean and "00 cut.png: damaged" in str(built)
     assert [s.key for s in open_set(built).manifest.skipped] == ["cartoon/car/00 cut.png", "cartoon/car/gone.jpg"]
-    assert build(**job, limit=2).images == 8
+    assert build(**job, limit=2, overwrite=True).images == 8
 
     shutil.copy(car / "001.png", job["dataset"] / "sketch/fish/twin.png")
     assert build(**job).duplicates == [["cartoon/car/001.png", "sketch/fish/twin.png"]]
@@ -214,7 +217,9 @@ def test_two_processes_make_the_same_set_and_a_rerun_finishes_a_killed_ones_shar
         ({"limit": 0}, "at least 1"),
         ({"quality": "good"}, "fast, best, paper"),
         ({"device": "abacus"}, "cannot be used"),
-        ({"marks": ()}, "tide-annotate suggest"),
+        ({"generator": "crayon"}, "svg, diffusion"),
+        ({"features": "clip"}, "dinov2, dift"),
+        ({"features": "dift", "backbone": "dinov2-base"}, "Leave out"),
     ],
 )
 def test_mistakes(job, options, cause, colour_features):
@@ -228,5 +233,86 @@ def test_the_default_folder_never_replaces_another_build(job, tmp_path, monkeypa
     del job["out"]
     assert [build(**job).path.name, build(**job, limit=1).path.name] == ["data-tide", "data-limit1-tide"]
     assert build(**job).computed == 0
-    with pytest.raises(TideError, match="was built from"):
-        build(**job | {"dataset": shutil.copytree(job["dataset"], tmp_path / "other" / "data")})
+    with pytest.raises(TideError, match="--overwrite"):
+        build(
+            **job | {"dataset": shutil.copytree(job["dataset"], tmp_path / "other/data", ignore=lambda *_: ["003.png"])}
+        )
+
+
+@pytest.mark.parametrize("part", [{"domain": "sketch"}, {"limit": 1}, {"domain": "sketch", "limit": 1}])
+def test_a_build_that_would_lose_images_needs_overwrite(job, part):
+    whole = content(build(**job))
+    with pytest.raises(TideError, match=r"(?s)would be lost.*--overwrite"):
+        build(**job, **part)
+    assert content(job["out"]) == whole
+    assert build(**job, **part, overwrite=True).images < 16 == build(**job).images
+
+
+def test_a_renamed_image_is_no_loss(job):
+    build(**job)
+    (job["dataset"] / "sketch/car/003.png").rename(job["dataset"] / "sketch/car/new.png")
+    assert "sketch/car/new.png" in rows(build(**job))
+
+
+def outline(folder, key, names):
+    """A LabelMe file with a polygon on each true part's box, under the name that `names` gives it."""
+    shapes = []
+    for part, name in names.items():
+        xy = np.argwhere(sample_truth(key)[part])[:, ::-1]
+        (left, top), (right, bottom) = xy.min(0).tolist(), xy.max(0).tolist()
+        shapes.append(shape(name, [[left, top], [right, top], [right, bottom], [left, bottom]]))
+    return save_labelme((folder / key).with_suffix(".json"), shapes, key)
+
+
+def test_a_mark_that_the_others_contradict_is_still_the_truth(job, monkeypatch):
+    right = {"wheel": "wheel", "window": "window"}
+    for number, names in enumerate([right, right, right, {"wheel": "window", "window": "wheel"}]):
+        outline(job["marks"], f"cartoon/car/00{number}.png", names)
+    learnt, fit = [], Ridge.fit
+    monkeypatch.setattr(Ridge, "fit", lambda self, c, s, v: learnt.extend(s) or fit(self, c, s, v))
+    found = open_set(build(**job, domain="cartoon"))
+    taught = {(name, mark.mask.tobytes()) for support in learnt for name, mark in support.marks.items()}
+    maps = {a.image.key: dict(zip(a.concepts, a.masks, strict=True)) for a in found.domain("cartoon")}
+    marks = [(e.key, *pair) for e in found.exemplars if e.key.startswith("cartoon/car") for pair in e.marks.items()]
+    assert len(marks) == 8
+    for key, name, mark in marks:
+        assert (maps[key][name] == mark.mask).all() and (name, mark.mask.tobytes()) in taught
+
+
+def test_a_box_or_a_point_is_never_called_not_visible_on_its_own_picture(job):
+    corners = [shape("wheel", [[0, 0], [6, 6]], "rectangle"), shape("door", [[220, 3]], "point")]
+    save_labelme(job["marks"] / "cartoon/car/001.json", corners, "cartoon/car/001.png")
+    marked = open_set(build(**job)).domain("cartoon")[1]
+    maps = dict(zip(marked.concepts, marked.masks, strict=True))
+    assert maps["wheel"][:7, :7].sum() == maps["wheel"].sum() > 0 and maps["door"][3, 220]
+
+
+def test_a_mark_on_a_test_image_is_its_map_and_shapes_no_other(job):
+    for path in list(job["dataset"].glob("*/*/*.png")):
+        os.renames(path, path.parents[1] / ("test" if path.stem > "001" else "train") / path.parent.name / path.name)
+    before = rows(build(**job))
+    outline(job["marks"], "cartoon/car/003.png", {"window": "wheel"})
+    built = build(**job)
+    assert {key for key, row in rows(built).items() if row != before[key]} == {"cartoon/test/car/003.png"}
+    assert "Marked test images" in str(built)
+
+
+def test_more_marks_than_the_matcher_takes_are_kept_and_a_rare_concept_is_learnt(job, monkeypatch):
+    monkeypatch.setattr(groups, "MAX_SUPPORT", 2)
+    for number in range(4):
+        outline(
+            job["marks"],
+            f"cartoon/car/00{number}.png",
+            {"wheel": "wheel", **({"window": "door"} if number == 3 else {})},
+        )
+    built = build(**job)
+    cars = [a for a in open_set(built).domain("cartoon") if a.image.label == "car"]
+    assert "cartoon/car: 2 more" in str(built) and [a.confidence[a.concepts.index("wheel")] for a in cars] == [1] * 4
+    assert all("door" in a.concepts for a in cars)
+
+
+def test_the_summary_and_the_card_say_when_own_pictures_served(job):
+    path = save_labelme(job["marks"] / "car" / "mine.json", [shape("wheel", [[9, 9]], "point")], "mine.png")
+    sample.draw("shaded", "car", 9)[0].save(path.with_suffix(".png"))
+    assert "served every domain" in str(build(**job))
+    assert "served every domain" in (job["out"] / "README.md").read_text()

@@ -7,17 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from tide_annotate.building.groups import Task
-from tide_annotate.building.plan import Plan, Request, make_plan
-from tide_annotate.building.saved import EarlierMaps, SavedBatches, clear_work
+from tide_annotate.building.plan import Plan, make_plan
+from tide_annotate.building.request import Request
+from tide_annotate.building.saved import EarlierMaps, SavedBatches, clear_work, generator_folder, preview_folder
 from tide_annotate.building.summary import Built, summarise
 from tide_annotate.building.survey import chosen_domains
 from tide_annotate.building.workers import Workers, join_workers
-from tide_annotate.diffusion.kept import paintings_folder, preview_folder
+from tide_annotate.marks.sources import remember_sources
 from tide_cards import dataset_card
 from tide_schema.errors import TideError
 from tide_schema.format import SetWriter, claim, layout, open_set
 from tide_schema.images import Listing, list_images
-from tide_schema.runtime import as_list, remember_images, remembered_images
+from tide_schema.runtime import as_list, remember_images
 
 
 def build(
@@ -30,14 +31,17 @@ def build(
     concepts: str | Path | None = None,
     marks: str | Path | Sequence[str | Path] = (),
     exemplars_from: str | Path | None = None,
+    generator: str | None = None,
     features: str | None = None,
+    backbone: str | None = None,
     quality: str = "best",
     language_model: str | None = None,
     diffusion_model: str | Path | None = None,
     candidates: int | None = None,
-    steps: int = 25,
+    steps: int | None = None,
     exemplars_only: bool = False,
     redraw: str | Sequence[str] = (),
+    overwrite: bool = False,
     device: str | None = None,
 ) -> Built:
     """Annotate `dataset` and write the set to `out`, reusing whatever an earlier or a stopped build left there.
@@ -45,14 +49,18 @@ def build(
     dataset: a built-in name, a Hub dataset id, or a folder of images. `data` is a copy of it on disk.
     domain, limit: annotate only these domains, and only this many images of each class in each.
     concepts: a YAML file of each class's concepts.
-    marks: COCO or LabelMe files, or folders of them.
+    marks: COCO or LabelMe files, SVG drawings, or folders of them.
     exemplars_from: a set whose concepts and exemplars are reused.
+    generator: what draws exemplars: `svg`, or `diffusion`, which `paper` and every diffusion option choose too.
+        Naming one sets a dataset's bundled marks aside.
     features: `dinov2` or `dift`. quality: `fast`, `best` or `paper`.
-    language_model: the model to ask, at `OPENAI_BASE_URL` or OpenAI, if nothing else gives concepts.
+    backbone: the ViT that gives the features, by its name in timm or transformers. By default DINOv2-S.
+    language_model: the model to ask, at `OPENAI_BASE_URL` or OpenAI, for what the library lacks.
     diffusion_model: a Stable Diffusion 1 or 2 checkpoint, by Hub id or folder, for drawing and for DIFT.
-    candidates, steps: how many exemplars to draw for each class (4, or 1 for `paper`), and in how many steps.
+    candidates, steps: how many exemplars it draws for each class (4, or 1 for `paper`), and in how many steps (25).
     exemplars_only: stop before the transfer, with a set that has no maps. Maps already in `out` are left alone.
-    redraw: classes whose exemplars are drawn again, with new seeds.
+    redraw: classes that Stable Diffusion draws again, with new seeds.
+    overwrite: replace the set in `out` even if it has images that this build leaves out.
     device: a torch device; by default CUDA, MPS or the CPU, whichever is there.
     """
     started = time.monotonic()
@@ -66,7 +74,9 @@ def build(
         concepts=Path(concepts) if concepts else None,
         marks=[*map(Path, as_list(marks))],
         exemplars_from=exemplars_from,
+        generator=generator,
         features=features,
+        backbone=backbone,
         quality=quality,
         language_model=language_model,
         diffusion_model=diffusion_model,
@@ -74,6 +84,7 @@ def build(
         steps=steps,
         exemplars_only=exemplars_only,
         redraw=as_list(redraw),
+        overwrite=overwrite,
         device=device,
     )
     with join_workers() as workers:
@@ -87,7 +98,7 @@ def build(
             _annotate(request, workers.from_first(tasks), workers)
             folder = _write(request, plan, earlier)
             computed = sum(len(rows) for _, rows in tasks)
-            built = summarise(folder, request.out, listing, plan, computed, time.monotonic() - started)
+            built = summarise(folder, request, plan, computed, time.monotonic() - started)
         workers.from_first(built)
     if plan.failure and not exemplars_only:
         raise TideError(f"Stopped after the exemplars.\n{built}")
@@ -95,26 +106,15 @@ def build(
 
 
 def _default_folder(listing: Listing, domains: list[str], limit: int | None) -> Path:
-    """Named for the part that is built, so that a trial never replaces a whole set, nor one folder's set another's."""
+    """Named for the part that is built, so that a trial lies beside the whole set."""
     part = [*(domains if domains != listing.domains else []), *([f"limit{limit}"] if limit else [])]
-    folder = Path("-".join([listing.info.name.rpartition("/")[2], *part, "tide"]))
-    if (folder / layout.MANIFEST).exists():
-        sources = remembered_images(open_set(folder).manifest.content_id)
-        if sources and not (listing.folder and listing.folder.resolve() in sources):
-            raise TideError(
-                f"{folder} was built from {sources[0]}. Give --out another folder, or that one to replace it."
-            )
-    return folder
+    return Path("-".join([listing.info.name.rpartition("/")[2], *part, "tide"]))
 
 
 def _remaining(request: Request, plan: Plan, earlier: EarlierMaps) -> list[Task]:
     """The batches that are neither in the set being replaced nor saved by a stopped build."""
-    # A batch is the most that a kill can lose.
-    features, size = plan.provenance.features, 32
-    if features and features.name == "dift":
-        size = 1 if features.settings["precision"] == "float32" else 8
     pending = [group for group in plan.groups if group.concepts and group not in earlier]
-    return [(group, rows) for group in pending for rows in SavedBatches(request.out).missing(group, size)]
+    return [(group, rows) for group in pending for rows in SavedBatches(request.out).missing(group, plan.save_every)]
 
 
 def _annotate(request: Request, tasks: list[Task], workers: Workers) -> None:
@@ -145,10 +145,12 @@ def _write(request: Request, plan: Plan, earlier: EarlierMaps) -> Path:
             writer.inputs.setdefault(group.domain, {})[group.label] = group.digest
             if group.borrowed:
                 writer.borrowed.setdefault(group.domain, {})[group.label] = group.borrowed
+    written = open_set(folder)
+    remember_sources(written, request.marks, request.concepts, request.exemplars_from)
     if listing.folder:
-        remember_images(open_set(folder).manifest.content_id, listing.folder)
+        remember_images(written.manifest.content_id, listing.folder)
     if plan.groups:
         clear_work(request.out)
     else:
-        shutil.rmtree(paintings_folder(request.out), ignore_errors=True)
+        shutil.rmtree(generator_folder(request.out), ignore_errors=True)
     return folder

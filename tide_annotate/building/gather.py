@@ -5,10 +5,11 @@ from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 
-from tide_annotate.bundled import bundled_file, bundled_stage
+from tide_annotate.bundled import FOLDER, PACS_MARKS
 from tide_annotate.marks.files import read_marks
 from tide_annotate.marks.resolve import dataset_exemplar
 from tide_annotate.marks.shapes import draw_mark
+from tide_annotate.vocabulary.choose import SAMPLE_MARKS
 from tide_schema.errors import TideError, listed
 from tide_schema.format import AnnotationSet, ConceptList, Exemplar, Mark, Stage
 from tide_schema.images import Finder, ImageFile, Listing, Wanted, dataset_of, sample
@@ -18,11 +19,16 @@ from tide_schema.runtime import log
 _SAMPLE_EXEMPLARS = 2
 
 
+def has_bundled_marks(listing: Listing) -> bool:
+    """Whether marks on the dataset's own images ship with the package."""
+    return listing.info.kind == "builtin" and listing.info.name in ("pacs", "sample")
+
+
 def bundled_exemplars(listing: Listing, finder: Finder, problems: list[str]) -> tuple[list[Exemplar], list[Stage]]:
     """The bundled marks whose images this copy of the dataset has, and their source."""
-    stage, path = bundled_stage(listing.info), bundled_file(listing.info, "marks.json")
-    if stage is None or not (path.exists() or listing.info.name == "sample"):
+    if not has_bundled_marks(listing):
         return [], []
+    stage, path = SAMPLE_MARKS if listing.info.name == "sample" else PACS_MARKS, FOLDER / "pacs" / "marks.json"
     made_by, exemplars = stage.made_by or "", []
     if listing.info.name == "sample":
         for file in listing.files:
@@ -33,16 +39,16 @@ def bundled_exemplars(listing: Listing, finder: Finder, problems: list[str]) -> 
                     exemplars.append(replace(dataset_exemplar(file), marks=marks))
         return exemplars, [stage]
 
-    drawings = read_marks([path], problems)
-    for drawing in drawings:
-        for file in finder.find(Wanted(drawing.name, drawing.sha256 or "", drawing.fingerprint or ""))[:1]:
+    pictures = read_marks([path], problems)
+    for picture in pictures:
+        for file in finder.find(Wanted(picture.name, picture.sha256 or "", picture.fingerprint or ""))[:1]:
             exemplar, by_concept = dataset_exemplar(file), attrgetter("concept")
-            size = drawing.size or (exemplar.width, exemplar.height)
-            concepts = groupby(sorted(drawing.shapes, key=by_concept), by_concept)
+            size = picture.size or (exemplar.width, exemplar.height)
+            concepts = groupby(sorted(picture.shapes, key=by_concept), by_concept)
             marks = {c: mark for c, shapes in concepts if (mark := draw_mark(list(shapes), size, made_by))}
             exemplars.append(replace(exemplar, marks=marks))
-    if missing := len(drawings) - len(exemplars):
-        log.warning(f"{missing} of the {len(drawings)} images with bundled marks are not in this copy of the dataset.")
+    if missing := len(pictures) - len(exemplars):
+        log.warning(f"{missing} of the {len(pictures)} images with bundled marks are not in this copy of the dataset.")
     return exemplars, [stage]
 
 
@@ -53,11 +59,11 @@ def earlier_exemplars(earlier: AnnotationSet, listing: Listing, finder: Finder) 
     for exemplar in earlier.exemplars:
         if (label := lookup(exemplar.label, classes)) is None:
             continue
-        if exemplar.source != "generated" and (here := finder.find(exemplar)):
-            exemplar = replace(dataset_exemplar(here[0]), marks=exemplar.marks)
-        elif exemplar.source == "dataset":
+        if exemplar.source == "dataset" and not finder.find(exemplar):
             elsewhere = elsewhere or Finder(_original_files(earlier))
             exemplar = replace(exemplar, picture=next((file.read() for file in elsewhere.find(exemplar)), None))
+        if exemplar.source != "generated" and (here := finder.find(exemplar)):
+            exemplar = replace(dataset_exemplar(here[0]), marks=exemplar.marks)
         if exemplar.picture is None:
             missing.append(exemplar.key)
         exemplars.append(replace(exemplar, label=label))

@@ -1,17 +1,23 @@
-"""A build's unit of work: the images of one class in one domain, with the exemplars that may guide them."""
+"""A build's unit of work: the images of one class in one domain, with the exemplars that may serve them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
 
 from tide_annotate.building.survey import Item
-from tide_schema.format import ConceptList, Exemplar, Provenance, json_id
+from tide_schema.format import ConceptList, Exemplar, Mark, Provenance, json_id
+
+MAX_SUPPORT = 100
+"""The most exemplars that the matcher of one class and domain learns from."""
 
 
 @dataclass(frozen=True)
 class Group:
-    """`concepts` are those of the class that some exemplar marks, and `borrowed` those that other domains do.
+    """`exemplars` are those that the matcher learns from, and `own_marks` the marks on the group's images, by hash.
 
-    `digest` covers everything that shapes the maps, so work saved under it can be reused.
+    `concepts` are those of the class that `exemplars` mark, and `borrowed` those that only other domains' do.
+    `spare` counts the exemplars past `MAX_SUPPORT`. `digest` covers everything that shapes the maps, so work saved
+    under it can be reused.
     """
 
     label: str
@@ -19,8 +25,10 @@ class Group:
     phrase: str
     items: list[Item]
     exemplars: list[Exemplar]
+    own_marks: dict[str, dict[str, Mark]]
     concepts: tuple[str, ...]
     borrowed: list[str]
+    spare: int
     digest: str
 
     def sample(self, size: int) -> list[Item]:
@@ -35,22 +43,43 @@ Task = tuple[Group, range]
 def make_group(
     entry: ConceptList, domain: str, items: list[Item], exemplars: Sequence[Exemplar], provenance: Provenance
 ) -> Group:
-    """Choose a class's exemplars for a domain: its own and those of no domain, and others only where these fail."""
-    own = [exemplar for exemplar in exemplars if exemplar.domain in (None, domain)]
+    """Decide which of a class's exemplars may serve its images in a domain. Nothing else decides that.
+
+    The domain's own exemplars serve, and so do those of no domain: drawings and the user's own pictures. Another
+    domain's serve only for a concept that these lack. A marked test image serves only a domain of test images.
+    """
+    only_tests = all(record.split == "test" for _, record in items)
+    allowed = [exemplar for exemplar in exemplars if only_tests or not on_test_image(exemplar)]
+    own = [exemplar for exemplar in allowed if exemplar.domain in (None, domain)]
     lacking = set(entry.concepts).difference(*(exemplar.marks for exemplar in own))
     lent = [
         replace(exemplar, marks=marks)
-        for exemplar in exemplars
+        for exemplar in allowed
         if (marks := {concept: mark for concept, mark in exemplar.marks.items() if concept in lacking})
     ]
     borrowed = [concept for concept in entry.concepts if any(concept in exemplar.marks for exemplar in lent)]
     concepts = tuple(concept for concept in entry.concepts if concept not in lacking or concept in borrowed)
+    support = _at_most(own + lent, concepts)
+    here = [exemplar for exemplar in exemplars if exemplar.domain == domain]
     digest = json_id(
         [
             provenance.model_dump(mode="json", include={"tool", "features", "matcher"}),
             [entry.phrase, concepts],
-            [exemplar.content_id for exemplar in own + lent],
+            [exemplar.content_id for exemplar in support + here],
             "\n".join(f"{record.sha256} {record.key}" for _, record in items),
         ]
     )
-    return Group(entry.name, domain, entry.phrase, items, own + lent, concepts, borrowed, digest)
+    own_marks, spare = {exemplar.sha256: exemplar.marks for exemplar in here}, len(own + lent) - len(support)
+    return Group(entry.name, domain, entry.phrase, items, support, own_marks, concepts, borrowed, spare, digest)
+
+
+def on_test_image(exemplar: Exemplar) -> bool:
+    """Whether an exemplar is an image of a dataset's test split, as its key shows."""
+    return exemplar.source == "dataset" and exemplar.key.split("/")[-3:-2] == ["test"]
+
+
+def _at_most(exemplars: list[Exemplar], concepts: Sequence[str]) -> list[Exemplar]:
+    """No more than `MAX_SUPPORT` exemplars, taken for each concept in turn so that a rare one keeps its marks."""
+    turns = zip_longest(*([exemplar for exemplar in exemplars if concept in exemplar.marks] for concept in concepts))
+    chosen = set(list(dict.fromkeys(filter(None, chain(*turns))))[:MAX_SUPPORT])
+    return [exemplar for exemplar in exemplars if exemplar in chosen]

@@ -1,16 +1,18 @@
-"""Maps that need not be computed again: those of the set being replaced, and those that a stopped build saved."""
+"""What is already in a build's folder: the set being replaced, and the work that a stopped build saved."""
 
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from tide_annotate.building.groups import Group
-from tide_schema.errors import FormatError, TideError
-from tide_schema.format import MAP_SIZE, Annotation, layout, open_set
+from tide_annotate.building.survey import Survey
+from tide_schema.errors import FormatError, TideError, listed
+from tide_schema.format import MAP_SIZE, Annotation, AnnotationSet, layout, open_set
 from tide_schema.runtime import writing
 
 
@@ -86,6 +88,44 @@ class EarlierMaps:
         maps = self._set.domain(group.domain)
         for row, (_, record) in zip(self._rows[group.digest], group.items, strict=True):
             yield replace(maps[row], image=record)
+
+
+def preview_folder(out: Path) -> Path:
+    """Where a build that stops after the exemplars puts them if the set in `out` has maps to lose."""
+    return out / layout.WORK / "exemplars"
+
+
+def generator_folder(out: Path) -> Path:
+    """Where a generator may save its work until the exemplars are in a set."""
+    return out / layout.WORK / "drawn"
+
+
+def replaced_sets(out: Path) -> list[AnnotationSet]:
+    """The sets that a build into `out` replaces, newest first, less any whose concepts or exemplars are damaged."""
+    found = []
+    for folder in (preview_folder(out), out):
+        if (folder / layout.MANIFEST).exists():
+            with suppress(FormatError):
+                annotations = open_set(folder)
+                _ = annotations.classes, annotations.exemplars
+                found.append(annotations)
+    return found
+
+
+def check_nothing_is_lost(out: Path, images: Survey) -> None:
+    """Refuse to replace a set that has images which this build lacks, under their name or any other."""
+    if not (out / layout.MANIFEST).exists():
+        return
+    kept = {name for items in images.groups.values() for _, record in items for name in (record.key, record.sha256)}
+    replaced, lost = open_set(out), []
+    for domain in replaced.domains:
+        with suppress(FormatError):
+            lost += [image.key for image in replaced.domain(domain).images if not {image.key, image.sha256} & kept]
+    if lost:
+        raise TideError(
+            f"The set in {out} has {len(lost):,} images that this build leaves out, and they would be lost:"
+            f"{listed(lost, 3)}\nChoose another --out, or add --overwrite to replace that set."
+        )
 
 
 def clear_work(out: Path) -> None:

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
+from tide_annotate.building.groups import MAX_SUPPORT, on_test_image
 from tide_annotate.building.plan import Plan
+from tide_annotate.building.request import Request
+from tide_annotate.building.sources import ways_to_cover
 from tide_schema.errors import listed
 from tide_schema.format import ConceptList, Skipped, open_set
 from tide_schema.images import BENCHMARKS, Benchmark, Listing
@@ -56,20 +59,33 @@ class Built:
         return "\n".join([*lines, f"Next: tide-annotate show {quoted}"])
 
 
-def summarise(path: Path, out: Path, listing: Listing, plan: Plan, computed: int, seconds: float) -> Built:
-    """Describe the set just written to `path` by a build into `out`."""
-    written, survey = open_set(path), plan.survey
+def summarise(path: Path, request: Request, plan: Plan, computed: int, seconds: float) -> Built:
+    """Describe the set just written to `path`."""
+    written, survey, listing = open_set(path), plan.survey, request.listing
     domains = written.manifest.domains
     visible = sum(written.domain(d.name).visible for d in domains)
     marked = {(exemplar.label, concept) for exemplar in written.exemplars for concept in exemplar.marks}
     classes = written.classes
-    findings = {
+    uncovered = {
         "Classes with no concepts": [entry.name for entry in classes if not entry.concepts],
-        "Concepts with no exemplar, left not annotated (add --marks)": [
-            f"{entry.name}: {concept}"
+        "Concepts with no exemplar, left not annotated": [
+            f"{entry.name}: {', '.join(missing)}"
             for entry in classes
-            for concept in entry.concepts
-            if (entry.name, concept) not in marked
+            if (missing := [concept for concept in entry.concepts if (entry.name, concept) not in marked])
+        ],
+        "Classes that were not drawn": [f"{label}: {reason}" for label, reason in plan.faults.items()],
+    }
+    notes = [f"{title}:{listed(items, 100)}" for title, items in uncovered.items() if items]
+    notes += [ways_to_cover(request)] if notes else []
+    findings = {
+        "Marked test images, from which no training or validation image's map is learnt": [
+            exemplar.key for exemplar in plan.exemplars if on_test_image(exemplar)
+        ],
+        "Your own pictures, which served every domain, so results from the set will say so": [
+            exemplar.key for exemplar in plan.exemplars if exemplar.source == "own"
+        ],
+        f"The matcher learnt from {MAX_SUPPORT} marked pictures of these, and the others keep their marks": [
+            f"{group.domain}/{group.label}: {group.spare:,} more" for group in plan.groups if group.spare
         ],
         "Maps drawn from another domain's marks, so not strictly single-source (mark them there too)": [
             f"{domain.name}/{label}: {', '.join(concepts)}"
@@ -78,7 +94,7 @@ def summarise(path: Path, out: Path, listing: Listing, plan: Plan, computed: int
         ],
         "Counts that differ from the published ones": _count_differences(listing),
     }
-    notes = [f"{title}:{listed(items)}" for title, items in findings.items() if items]
+    notes += [f"{title}:{listed(items)}" for title, items in findings.items() if items]
     if scores := [_agreement(entry, marked) for entry in classes if entry.agreement]:
         notes.insert(0, f"Agreement between each concept's drawn exemplars, from 0 to 1:{listed(scores, len(scores))}")
     if unsplit := _unsplit_domains(listing):
@@ -89,7 +105,7 @@ def summarise(path: Path, out: Path, listing: Listing, plan: Plan, computed: int
     notes += [plan.failure] if plan.failure else []
     images, maps = sum(d.images for d in domains), sum(d.maps for d in domains)
     remarks = survey.skipped, survey.duplicates, notes
-    return Built(path, images, maps, visible, computed, seconds, *remarks, len(written.exemplars), out)
+    return Built(path, images, maps, visible, computed, seconds, *remarks, len(written.exemplars), request.out)
 
 
 def _agreement(entry: ConceptList, marked: set[tuple[str, str]]) -> str:

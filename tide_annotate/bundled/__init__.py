@@ -1,23 +1,60 @@
-"""The concept lists and marks that ship with the package, in a folder for each built-in dataset."""
+"""What ships with the package: a library of classes with their parts and drawings, and PACS's marks."""
 
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from tide_schema.format import DatasetInfo, Stage
-from tide_schema.images import sample
+import yaml
 
-# Raise a dataset's version whenever its list or marks change.
-_VERSIONS = {"pacs": "1", "vlcs": "1", "officehome": "1", "domainnet": "1"}
+from tide_schema.format import ConceptList, Stage
+from tide_schema.names import fold
 
+FOLDER = Path(__file__).parent
 
-def bundled_stage(dataset: DatasetInfo) -> Stage | None:
-    """How a set records a dataset's bundled material; None if it has none."""
-    if dataset.kind != "builtin":
-        return None
-    if dataset.name == "sample":
-        return Stage(name="bundled", made_by="drawn by code", revision=sample.REVISION)
-    return Stage(name="bundled", made_by="model-labelled", revision=_VERSIONS[dataset.name])
+# Raise a revision whenever its lists, drawings or marks change.
+LIBRARY_CONCEPTS = Stage(name="library", made_by="model-labelled", revision="1")
+LIBRARY_DRAWINGS = Stage(name="library", made_by="model-drawn", revision="1")
+PACS_MARKS = Stage(name="bundled", made_by="model-labelled", revision="1")
 
 
-def bundled_file(dataset: DatasetInfo, name: str) -> Path:
-    """Where a built-in dataset's `concepts.yaml` or `marks.json` is, if it has one."""
-    return Path(__file__).parent / dataset.name / name
+@dataclass(frozen=True)
+class LibraryClass:
+    """A class of the library."""
+
+    name: str
+    phrase: str
+    concepts: list[str]
+
+    @property
+    def drawings(self) -> list[Path]:
+        """Its SVG files."""
+        return sorted((FOLDER / "drawings" / self.name).glob("*.svg"))
+
+    def concept_list(self, label: str) -> ConceptList:
+        """Its concepts, for a dataset's class of this label."""
+        return ConceptList(name=label, phrase=self.phrase, concepts=self.concepts, source=LIBRARY_CONCEPTS)
+
+    def parts_among(self, concepts: list[str]) -> dict[str, str]:
+        """For each of its parts that `concepts` has, in the singular or the plural, that concept."""
+        return {part: concept for part in self.concepts for concept in concepts if _forms(part) & _forms(concept)}
+
+
+def library_class(name: str) -> LibraryClass | None:
+    """The library's class that a name stands for, if it has one."""
+    return next(filter(None, map(_library().get, [*sorted(_forms(name)), f"{fold(name)}s"])), None)
+
+
+def _forms(name: str) -> set[str]:
+    """A name's spellings with and without the ending of a regular plural."""
+    folded = fold(name)
+    stems = {folded.removesuffix("s"), folded.removesuffix("es") if folded.endswith(("ses", "hes", "xes")) else folded}
+    return {folded, *stems, *([folded.removesuffix("ies") + "y"] if folded.endswith("ies") else [])}
+
+
+@cache
+def _library() -> dict[str, LibraryClass]:
+    known = {}
+    for name, entry in yaml.safe_load((FOLDER / "library.yaml").read_bytes()).items():
+        found = LibraryClass(name, entry.get("phrase", name.replace("_", " ")), entry["concepts"])
+        known |= dict.fromkeys(map(fold, (name, found.phrase, *entry.get("synonyms", ()))), found)
+    return known

@@ -51,6 +51,7 @@ class Dift:
     ) -> None:
         self.checkpoint = Checkpoint(model or SD21, "--features dinov2 transfers maps without one.")
         self.batch = batch or (GPU_BATCH if device.type == "cuda" else 1)
+        self.save_every = 8 if device.type == "cuda" else 1
         self._device, self._dtype = device, working_dtype(device)
         self._size, self._timestep, self._block, self._draws = size, timestep, block, draws
         self._last_text: dict[str, torch.Tensor] = {}
@@ -71,6 +72,10 @@ class Dift:
                 "precision": str(self._dtype).removeprefix("torch."),
             },
         )
+
+    def check(self) -> None:
+        """Fail now if the checkpoint cannot be reached or is of another kind."""
+        self.checkpoint.check()
 
     @torch.no_grad()
     def describe(self, pictures: Sequence[Image.Image], phrase: str) -> list[Embedded]:

@@ -1,7 +1,7 @@
 """Generated exemplars: draw several for each class, and keep the maps on which they agree."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,27 +9,25 @@ import torch
 
 from tide_annotate.diffusion.attention import READOUT
 from tide_annotate.diffusion.checkpoint import SD21_BASE, Checkpoint
-from tide_annotate.diffusion.kept import SOURCE, Paintings, drawing_record, replaced_sets
+from tide_annotate.diffusion.kept import Paintings
 from tide_annotate.diffusion.painter import GUIDANCE, SCHEDULER, Painter, cpu_seconds
 from tide_annotate.diffusion.prompts import TEMPLATE, Prompt, make_prompts
+from tide_annotate.exemplars import Generated
 from tide_annotate.transfer import presets
-from tide_annotate.transfer.agreement import Agreement, cross_check
+from tide_annotate.transfer.agreement import cross_check
 from tide_annotate.transfer.interface import Features, Support
-from tide_schema.format import ConceptList, Exemplar, Mark, Stage, json_id
+from tide_schema.errors import TideError
+from tide_schema.format import AnnotationSet, ConceptList, Exemplar, Mark, Stage, json_id
 from tide_schema.images import identify, load_picture
+from tide_schema.names import lookup, nearest
 from tide_schema.runtime import log, progress
+
+SOURCE = "stable-diffusion"
+CANDIDATES = 4
+STEPS = 25
 
 _MADE_BY = "cross-attention"
 _SEEDS_PER_DRAW = 1000
-
-
-@dataclass(frozen=True)
-class Generated:
-    """The exemplars, each concept's agreement by class, and their source. A picture may have kept no mark."""
-
-    exemplars: list[Exemplar]
-    agreement: dict[str, dict[str, float]]
-    stage: Stage
 
 
 class _Class(NamedTuple):
@@ -43,8 +41,10 @@ class _Candidate(NamedTuple):
     name: str
 
 
-class Generator:
-    """Exemplars for `lists`, drawn only where `out` has none. Making it finds any fault that needs no drawing.
+class DiffusionGenerator:
+    """Exemplars for `lists`, drawn only where the `replaced` sets have none.
+
+    Making it finds any fault that needs no drawing. Finished pictures are saved in the folder `work`.
 
     `spared` names, by class, the concepts that need no map. The prompt names them all the same, so that marking one
     concept changes no picture and no other map. `alternatives` says what a user can do instead of drawing.
@@ -54,19 +54,21 @@ class Generator:
         self,
         lists: Sequence[ConceptList],
         spared: Mapping[str, Collection[str]],
-        out: Path,
+        replaced: Sequence[AnnotationSet],
+        work: Path,
         *,
         model: str | Path | None,
-        candidates: int,
-        steps: int,
+        candidates: int | None,
+        steps: int | None,
         redraw: Collection[str],
         device: torch.device,
         alternatives: str,
     ) -> None:
+        steps = steps or STEPS
         self._lists = {entry.name: entry for entry in lists}
         self._spared = {label: sorted(spared.get(label, ())) for label in self._lists}
         self._checkpoint, self._device, self._steps = Checkpoint(model or SD21_BASE, alternatives), device, steps
-        self._paintings, self._replaced = Paintings(out), replaced_sets(out)
+        self._paintings, self._replaced = Paintings(work), replaced
         self._settings: dict[str, Any] = {
             "template": TEMPLATE,
             "steps": steps,
@@ -74,11 +76,17 @@ class Generator:
             "scheduler": SCHEDULER,
             "readout": READOUT,
         }
-        self._candidates = candidates
+        self._candidates, self._alternatives = candidates or CANDIDATES, alternatives
 
         # Counted from the last set, so that a stopped redraw resumes when its command is run again.
-        written = drawing_record(self._replaced[0], "redrawn") if self._replaced else {}
-        self._redrawn = written | self._paintings.redrawn() | {label: written.get(label, 0) + 1 for label in redraw}
+        drawn = [exemplar for found in replaced[:1] for exemplar in found.exemplars if exemplar.seed is not None]
+        written = {exemplar.label: (exemplar.seed or 0) // _SEEDS_PER_DRAW for exemplar in drawn}
+        self._redrawn = written | self._paintings.redrawn()
+        for name in redraw:
+            if (label := lookup(name, self._lists)) is None:
+                hint = nearest(name, self._lists)
+                raise TideError(f"--redraw {name}: this build draws no exemplars of such a class{hint}.")
+            self._redrawn[label] = written.get(label, 0) + 1
         self._reused = {label: found for label in self._lists if (found := self._reuse(label))}
         wanted = [entry for entry in lists if entry.name not in self._reused]
         tokenizer = self._checkpoint.tokenizer() if wanted else None
@@ -99,48 +107,61 @@ class Generator:
             self._draw()
         classes = dict(self._reused)
         # The same features for every quality, so that changing it keeps the exemplars.
-        features, _ = presets.choose("best", "dinov2", self._device)
+        features, _ = presets.choose("best", self._device)
         with progress("Checking exemplars", len(self._wanted)) as advance:
             for label, candidates in self._wanted.items():
                 classes[label] = self._checked(label, [self._exemplar(label, c) for c in candidates], features)
                 advance(1)
         classes = {label: _without(classes[label], spared) for label, spared in self._spared.items()}
-        records: dict[str, Any] = {
-            "candidates": self._candidates,
-            "redrawn": dict(sorted(self._redrawn.items())),
-            "spared": {label: spared for label, spared in self._spared.items() if spared},
-            "digests": {label: self._digest(label, found.exemplars) for label, found in classes.items()},
-        }
-        stage = Stage(
-            name=SOURCE,
-            made_by=_MADE_BY,
-            model=self._checkpoint.model,
-            revision=self._checkpoint.revision,
-            settings=self._settings | records,
-        )
         exemplars = [exemplar for found in classes.values() for exemplar in found.exemplars]
-        return Generated(exemplars, {label: found.agreement for label, found in classes.items()}, stage)
+        agreement = {label: found.agreement for label, found in classes.items()}
+        return Generated(exemplars, [self._stage] if classes else [], agreement, failure=self._failure(exemplars))
+
+    @property
+    def _stage(self) -> Stage:
+        model, revision = self._checkpoint.model, self._checkpoint.revision
+        settings = self._settings | {"candidates": self._candidates}
+        return Stage(name=SOURCE, made_by=_MADE_BY, model=model, revision=revision, settings=settings)
+
+    def _failure(self, exemplars: Sequence[Exemplar]) -> str | None:
+        concepts = {(label, concept) for label, entry in self._lists.items() for concept in entry.concepts}
+        failed = {(label, concept) for label, concept in concepts if concept not in self._spared[label]}
+        failed -= {(exemplar.label, concept) for exemplar in exemplars for concept in exemplar.marks}
+        if 2 * len(failed) <= len(concepts):
+            return None
+        return (
+            f"Most concepts failed: for {len(failed):,} of {len(concepts):,}, attention found nothing or the drawn "
+            "exemplars disagree, so the transfer was not started. Try --redraw CLASS, more --candidates or larger "
+            "parts in --concepts, or give these exemplars to --exemplars-from to go on with the rest. "
+            + self._alternatives
+        )
 
     def _seeds(self, label: str) -> range:
         first = _SEEDS_PER_DRAW * self._redrawn.get(label, 0)
         return range(first, first + self._candidates)
 
-    def _digest(self, label: str, exemplars: Sequence[Exemplar]) -> str:
-        """Ties a class's exemplars to all that shaped them."""
-        entry, made = self._lists[label], sorted(exemplar.content_id for exemplar in exemplars if exemplar.marks)
-        recipe = [self._checkpoint.revision, self._settings, entry.phrase, entry.concepts, list(self._seeds(label))]
-        return json_id([recipe, made])[:16]
-
     def _reuse(self, label: str) -> _Class | None:
+        """The class's exemplars in a set that drew them as this build would, with every map that is wanted now."""
+        entry, stage = self._lists[label], self._stage
         for replaced in self._replaced:
-            exemplars = [e for e in replaced.exemplars if (e.label, e.source) == (label, "generated")]
-            complete = set(drawing_record(replaced, "spared").get(label, ())) <= set(self._spared[label])
+            before = next((known for known in replaced.classes if known.name == label), None)
+            exemplars = [exemplar for exemplar in replaced.exemplars if exemplar.label == label]
+            drawn = [exemplar for exemplar in exemplars if exemplar.seed is not None]
+            spared = {concept for exemplar in exemplars if exemplar.seed is None for concept in exemplar.marks}
+            prompts = " ".join(exemplar.prompt or "" for exemplar in drawn)
             if (
-                exemplars
-                and complete
-                and drawing_record(replaced, "digests").get(label) == self._digest(label, exemplars)
+                before
+                and (before.phrase, before.concepts) == (entry.phrase, entry.concepts)
+                and all(words in prompts for words in (entry.phrase, *entry.concepts))
+                and {exemplar.seed for exemplar in drawn} == set(self._seeds(label))
+                and spared <= set(self._spared[label])
+                and any(
+                    (source.name, source.revision) == (stage.name, stage.revision)
+                    and all(source.settings.get(name) == value for name, value in stage.settings.items())
+                    for source in replaced.manifest.provenance.exemplars
+                )
             ):
-                return _Class(exemplars, next(entry.agreement for entry in replaced.classes if entry.name == label))
+                return _Class(drawn, before.agreement)
         return None
 
     def _candidates_of(self, entry: ConceptList, tokenizer: Any) -> list[_Candidate]:
@@ -182,18 +203,11 @@ class Generator:
         entry = self._lists[label]
         views = features.describe([load_picture(exemplar.picture or b"") for exemplar in exemplars], entry.phrase)
         guides = [Support(view, exemplar.marks) for view, exemplar in zip(views, exemplars, strict=True)]
-        agreement = vouched_for(entry.concepts, guides)
+        agreement = cross_check(entry.concepts, guides)
         return _Class(
             [replace(exemplar, marks=marks) for exemplar, marks in zip(exemplars, agreement.kept, strict=True)],
             {concept: round(agreement.scores.get(concept, 0.0), 3) for concept in entry.concepts},
         )
-
-
-def vouched_for(concepts: Sequence[str], guides: Sequence[Support]) -> Agreement:
-    """Keep only the marks that another guide agrees with, which a concept's lone mark cannot be."""
-    checked = cross_check(concepts, guides, strict=True)
-    kept = [{concept: mark for concept, mark in marks.items() if concept in checked.scores} for marks in checked.kept]
-    return replace(checked, kept=kept)
 
 
 def _without(found: _Class, spared: Collection[str]) -> _Class:

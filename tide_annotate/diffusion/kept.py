@@ -1,19 +1,13 @@
-"""Drawings that need not be made again: those of the set being replaced, and those that a stopped build saved."""
+"""The pictures that a stopped build had finished, so that they are not drawn again."""
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from tide_schema.errors import FormatError
-from tide_schema.format import AnnotationSet, Stage, layout, open_set
 from tide_schema.runtime import writing
-
-SOURCE = "stable-diffusion"
 
 
 @dataclass(frozen=True)
@@ -24,40 +18,11 @@ class Painting:
     masks: np.ndarray
 
 
-def preview_folder(out: Path) -> Path:
-    """Where a build that stops after the exemplars puts them if the set in `out` has maps to lose."""
-    return out / layout.WORK / "exemplars"
-
-
-def paintings_folder(out: Path) -> Path:
-    """Where each picture is saved as it is finished."""
-    return out / layout.WORK / "drawn"
-
-
-def replaced_sets(out: Path) -> list[AnnotationSet]:
-    """The sets that a build into `out` replaces, newest first, less any whose concepts or exemplars are damaged."""
-    found = []
-    for folder in (preview_folder(out), out):
-        if (folder / layout.MANIFEST).exists():
-            with suppress(FormatError):
-                annotations = open_set(folder)
-                _ = annotations.classes, annotations.exemplars
-                found.append(annotations)
-    return found
-
-
-def drawing_record(annotations: AnnotationSet, member: str) -> dict[str, Any]:
-    """One of the records by class in a set's diffusion stage."""
-    stages = (stage for stage in annotations.manifest.provenance.exemplars if stage.name == SOURCE)
-    record = next(stages, Stage(name=SOURCE)).settings.get(member)
-    return record if isinstance(record, dict) else {}
-
-
 class Paintings:
     """Finished pictures in the work folder, a file each, and the redraws that no set holds yet."""
 
-    def __init__(self, out: Path) -> None:
-        self._folder = paintings_folder(out)
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
 
     def __contains__(self, name: str) -> bool:
         return (self._folder / f"{name}.npz").exists()

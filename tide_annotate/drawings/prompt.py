@@ -30,7 +30,9 @@ Write each drawing as one compact <svg xmlns="http://www.w3.org/2000/svg" viewBo
 data-made-by="model-drawn"> element with whole-number coordinates. Use no text, image, script or link elements. Answer \
 with the SVG code alone, each drawing in its own code block."""
 
+_OWN_CHOICE = "the 2 to 5 most distinctive physical ones; choose them first, and name each in one or two words"
+
 
 def drawing_prompt(phrase: str, concepts: Sequence[str]) -> str:
-    """The prompt for one class."""
-    return TEMPLATE.format(phrase=phrase, parts=", ".join(concepts))
+    """The prompt for one class. With no `concepts`, the model chooses them."""
+    return TEMPLATE.format(phrase=phrase, parts=", ".join(concepts) or _OWN_CHOICE)

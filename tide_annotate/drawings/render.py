@@ -5,7 +5,7 @@ import io
 import json
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from PIL import Image
 from tide_annotate.drawings.svg import BadDrawing, parse_svg
 from tide_schema.format import MAP_SIZE, Exemplar, Mark
 from tide_schema.images import identify
+from tide_schema.names import lookup
 
 MODEL_DRAWN = "model-drawn"
 SIDE = 224
@@ -37,21 +38,28 @@ except ValueError as error:
 
 @dataclass(frozen=True)
 class Drawing:
-    """picture: a PNG. masks: by part, (MAP_SIZE, MAP_SIZE) bool; empty if nothing of the part shows."""
+    """source: the SVG file. picture: a PNG. masks: by part, (MAP_SIZE, MAP_SIZE) bool; empty if it is all hidden."""
 
+    source: bytes
     picture: bytes
     masks: dict[str, np.ndarray]
     made_by: str
 
-    def exemplar(self, label: str, name: str, concepts: Mapping[str, str], prompt: str | None = None) -> Exemplar:
-        """The drawing as an exemplar of a class. `concepts` gives the concept of each part that is to be marked."""
+    def parts_among(self, concepts: Collection[str]) -> dict[str, str]:
+        """For each of its parts that is a spelling of one of `concepts`, that concept."""
+        return {part: concept for concept in concepts for part in self.masks if lookup(part, concepts) == concept}
+
+    def marks(self, parts: Mapping[str, str]) -> dict[str, Mark]:
+        """The marks of those `parts` that show, each under the concept that `parts` gives it."""
         masks: dict[str, np.ndarray] = {}
-        for part, concept in concepts.items():
+        for part, concept in parts.items():
             if part in self.masks and self.masks[part].any():
                 masks[concept] = masks.get(concept, False) | self.masks[part]
-        marks = {concept: Mark(mask, "mask", self.made_by) for concept, mask in masks.items()}
-        identity = vars(identify(self.picture))
-        key = f"{label}/drawing-{name}.png"
+        return {concept: Mark(mask, "mask", self.made_by) for concept, mask in masks.items()}
+
+    def exemplar(self, label: str, name: str, parts: Mapping[str, str], prompt: str | None = None) -> Exemplar:
+        """The drawing as an exemplar of a class."""
+        key, identity, marks = f"{label}/drawing-{name}.png", vars(identify(self.picture)), self.marks(parts)
         return Exemplar(label, "generated", key, **identity, marks=marks, prompt=prompt, picture=self.picture)
 
 
@@ -69,7 +77,8 @@ def render(data: bytes) -> Drawing:
         owner[alpha >= _OPAQUE] = parts.index(part) if part else -1
         if part:
             owner[_inside(alpha >= _FAINT) & (owner < 0)] = parts.index(part)
-    return Drawing(picture, {part: owner == index for index, part in enumerate(parts)}, (svg.made_by or "user")[:100])
+    masks = {part: owner == index for index, part in enumerate(parts)}
+    return Drawing(data, picture, masks, (svg.made_by or "user")[:100])
 
 
 def _inside(mask: np.ndarray) -> np.ndarray:

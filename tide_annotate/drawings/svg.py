@@ -52,6 +52,10 @@ def parse_svg(data: bytes) -> Svg:
     except DefusedXmlException as error:
         raise BadDrawing("it declares XML entities, which are not read; save it as plain SVG") from error
     except (ParseError, LookupError, ValueError) as error:
+        if b"```" in data or data.count(b"<svg") > 1:
+            raise BadDrawing(
+                "it holds more than one drawing's code; save each <svg> element alone in a file"
+            ) from error
         raise BadDrawing(f"it is not well-formed XML in UTF-8: {error}") from error
     if _tag(source) != "svg":
         raise BadDrawing("its outermost element is not <svg>")

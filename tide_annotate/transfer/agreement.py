@@ -1,4 +1,4 @@
-"""Check a class's exemplars against each other through the features."""
+"""Check a class's generated exemplars against each other. A person's marks are never checked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +14,6 @@ from tide_schema.format import Mark
 _PENALTY = 15.0
 _AGREE = 0.5
 """Two marks agree from this likeness up."""
-_UNLIKE = 0.2
-_MARGIN = 0.15
 
 
 @dataclass(frozen=True)
@@ -30,32 +28,20 @@ class Agreement:
     scores: dict[str, float]
 
 
-def cross_check(concepts: Sequence[str], guides: Sequence[Support], strict: bool = True) -> Agreement:
-    """Drop the marks that other guides contradict. Pass no mirror images, which would vouch for anything.
+def cross_check(concepts: Sequence[str], supports: Sequence[Support]) -> Agreement:
+    """Keep the marks that agree with a mark of the same concept on another support image.
 
-    If `strict`, a mark stands only if another of its concept agrees with it, so a concept may lose them all.
-    Otherwise it falls only to marks that agree with each other, a concept keeps some, and names that were
-    swapped on a guide are put back. A concept's only mark is not scored, and is never dropped on its own account.
+    A concept's only mark has nothing to agree with, so it is dropped and not scored. Pass no mirror images, which
+    would vouch for anything.
     """
-    if len(guides) < 2 or not concepts:
-        return Agreement([dict(guide.marks) for guide in guides], {})
-    likeness = _likeness(concepts, guides)
-    marked = torch.tensor([[concept in guide.marks for concept in concepts] for guide in guides])
-    closest = likeness.amax(2).diagonal(dim1=1, dim2=2)
-    dropped = closest < _AGREE if strict else _contradicted(likeness, closest, marked)
-    dropped &= marked.sum(0) > 1
-    names = [{index: index for index in row.nonzero().flatten().tolist()} for row in marked & ~dropped]
-    if not strict:
-        mended = [
-            (_unswapped(likeness[number].amax(1), marked[number]) if dropped[number].any() else {}) or own
-            for number, own in enumerate(names)
-        ]
-        if len({new for own in mended for new in own.values()}) == marked.any(0).sum():
-            names = mended
+    if len(supports) < 2 or not concepts:
+        return Agreement([{} for _ in supports], {})
+    marked = torch.tensor([[concept in support.marks for concept in concepts] for support in supports])
+    closest = _likeness(concepts, supports).amax(2).diagonal(dim1=1, dim2=2)
     return Agreement(
         [
-            {concepts[new]: guide.marks[concepts[old]] for old, new in own.items()}
-            for guide, own in zip(guides, names, strict=True)
+            {concept: support.marks[concept] for concept, agrees in zip(concepts, row, strict=True) if agrees}
+            for support, row in zip(supports, marked & (closest >= _AGREE), strict=True)
         ],
         {
             concept: float(column[holders].mean())
@@ -63,36 +49,6 @@ def cross_check(concepts: Sequence[str], guides: Sequence[Support], strict: bool
             if holders.sum() > 1
         },
     )
-
-
-def _unswapped(likeness: torch.Tensor, marked: torch.Tensor) -> dict[int, int]:
-    """Each mark's right concept, if one guide's names were only mixed up; else nothing.
-
-    likeness: (mark, concept), to the closest mark of that concept on another guide. marked: (concept,) bool.
-    """
-    left, names = likeness.clone(), {}
-    while left.max() >= _AGREE:
-        old, new = divmod(int(left.argmax()), len(left))
-        names[old] = new
-        left[old, :] = left[:, new] = 0
-    used = set(marked.nonzero().flatten().tolist())
-    unplaced, unused = used - names.keys(), used - set(names.values())
-    if len(unplaced) == len(unused) == 1 and len(names) > 1:
-        # The others have changed places among themselves, which leaves one name for the last mark.
-        names[unplaced.pop()] = unused.pop()
-    return names if sum(old != new for old, new in names.items()) > 1 else {}
-
-
-def _contradicted(likeness: torch.Tensor, closest: torch.Tensor, marked: torch.Tensor) -> torch.Tensor:
-    """(guide, concept) bool: the marks that are clearly wrong. `closest` is each one's likeness to its namesakes."""
-    first, second = likeness.topk(2, dim=2)[0].amax(3).unbind(2)
-    # Two other guides agree that the concept is something else, or that this place is another concept.
-    elsewhere = (closest < _UNLIKE) & (closest.amax(0) >= _AGREE)
-    misnamed = (closest < _AGREE) & (second >= (closest + _MARGIN).clamp(min=_AGREE))
-    wrong = marked & (elsewhere | misnamed)
-    # Mistakes come together, so a guide that holds one loses the benefit of the doubt.
-    wrong |= marked & wrong.any(1, keepdim=True) & ((closest < _AGREE) | (first > closest))
-    return wrong & (marked & ~wrong).any(0)
 
 
 def _likeness(concepts: Sequence[str], guides: Sequence[Support]) -> torch.Tensor:

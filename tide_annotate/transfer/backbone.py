@@ -27,6 +27,8 @@ class BackboneFeatures:
     it would enlarged `zoom` times, but no fewer than `patches[0]` and no more than `patches[1]`.
     """
 
+    save_every = 32
+
     def __init__(
         self,
         device: torch.device,
@@ -54,6 +56,11 @@ class BackboneFeatures:
                 "precision": inference_precision(info, self._device),
             },
         )
+
+    def check(self) -> None:
+        """Load a backbone that the user named, to see that it is a ViT with weights."""
+        if self._name != DEFAULT_BACKBONE:
+            _ = self._vit
 
     def grid_shape(self, picture: Image.Image, patch: int) -> tuple[int, int]:
         """The rows and columns of a picture's grid, for patches of `patch` pixels."""

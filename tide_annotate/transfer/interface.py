@@ -9,6 +9,17 @@ import torch
 from PIL import Image
 
 from tide_schema.format import Mark, Stage
+from tide_schema.images import load_picture
+
+_LONGEST_SIDE = 1024
+"""No features look closer than this, so larger pictures are shrunk as they are read."""
+
+
+def working_picture(data: bytes) -> Image.Image:
+    """Decode a picture, no larger than the features need."""
+    picture = load_picture(data, at_least=_LONGEST_SIDE * 3 // 4)
+    picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    return picture
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,13 @@ class Features(Protocol):
     @property
     def stage(self) -> Stage:
         """The model, revision and every setting that shapes the grids. Loads no weights."""
+
+    @property
+    def save_every(self) -> int:
+        """How many images a build annotates between saves, which is the most that a kill can lose."""
+
+    def check(self) -> None:
+        """Fail now, before any long work, if the model cannot serve."""
 
     def describe(self, pictures: Sequence[Image.Image], phrase: str) -> list[Embedded]:
         """Describe pictures of the class called `phrase`."""

@@ -4,20 +4,37 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from tide_annotate.bundled import bundled_file, bundled_stage
+from tide_annotate.bundled import FOLDER, PACS_MARKS, library_class
 from tide_annotate.vocabulary.files import concept_list, read_concepts
 from tide_schema.format import AnnotationSet, ConceptList, DatasetInfo, Exemplar, Stage
-from tide_schema.images import Listing, sample
+from tide_schema.images import Listing, find_benchmark, list_images, sample
 from tide_schema.names import lookup
 
+SAMPLE_MARKS = Stage(name="bundled", made_by="drawn by code", revision=sample.REVISION)
 
-def bundled_lists(dataset: DatasetInfo, classes: Collection[str], problems: list[str]) -> dict[str, ConceptList]:
-    """By class, the lists that ship with the package."""
-    if not (stage := bundled_stage(dataset)):
+
+def class_names(dataset: str | Path, data: str | Path | None) -> tuple[DatasetInfo, list[str]]:
+    """A dataset and its classes. A benchmark's are known without its images."""
+    if (benchmark := find_benchmark(dataset)) and data is None:
+        return benchmark.info, benchmark.classes
+    listing = list_images(dataset, data)
+    return listing.info, listing.classes
+
+
+def bundled_lists(dataset: DatasetInfo, classes: Collection[str]) -> dict[str, ConceptList]:
+    """By class, a built-in dataset's lists."""
+    if dataset.kind != "builtin":
         return {}
     if dataset.name == "sample":
-        return {label: concept_list(label, names, stage) for label, names in sample.CONCEPTS.items()}
-    return read_concepts(bundled_file(dataset, "concepts.yaml"), classes, stage, problems, only_these=False)
+        return {label: concept_list(label, names, SAMPLE_MARKS) for label, names in sample.CONCEPTS.items()}
+    if dataset.name == "pacs":
+        return read_concepts(FOLDER / "pacs" / "concepts.yaml", classes, PACS_MARKS, [], only_these=False)
+    return library_lists(classes)
+
+
+def library_lists(classes: Iterable[str]) -> dict[str, ConceptList]:
+    """The lists of those classes that the library knows."""
+    return {label: known.concept_list(label) for label in classes if (known := library_class(label))}
 
 
 def given_lists(
@@ -25,7 +42,7 @@ def given_lists(
 ) -> dict[str, ConceptList]:
     """By class, the list in the user's file, else in the earlier set, else the bundled one."""
     classes = listing.classes
-    lists = bundled_lists(listing.info, classes, problems)
+    lists = bundled_lists(listing.info, classes)
     for entry in earlier.classes if earlier else []:
         if entry.concepts and (label := lookup(entry.name, classes)):
             lists[label] = entry.model_copy(update={"name": label})

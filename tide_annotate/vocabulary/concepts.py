@@ -4,12 +4,12 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from tide_annotate.vocabulary.choose import bundled_lists
+from tide_annotate.language_model import ATTEMPTS, SET_UP
+from tide_annotate.vocabulary.asking import ask_concepts
+from tide_annotate.vocabulary.choose import bundled_lists, class_names, library_lists
 from tide_annotate.vocabulary.files import concept_line
-from tide_annotate.vocabulary.language_model import ask
-from tide_schema.errors import TideError
+from tide_schema.errors import TideError, listed
 from tide_schema.format import ConceptList
-from tide_schema.images import find_benchmark, list_images
 
 _HEADER = "# Each class's visible parts, and its phrase for prompts. Edit them, then build with --concepts."
 _UNANSWERED = "  # no answer: name its parts here"
@@ -35,30 +35,25 @@ class Concepts:
 def concepts(
     dataset: str | Path, *, out: str | Path, data: str | Path | None = None, language_model: str | None = None
 ) -> Concepts:
-    """Write each class's concepts to the YAML file `out`: the bundled lists, or else a language model's.
+    """Write each class's concepts to the YAML file `out`: the library's lists, or else a language model's.
 
     dataset: a built-in name, a Hub dataset id, or a folder of images. `data` is a copy of it on disk.
-    language_model: the model to ask at `OPENAI_BASE_URL` or OpenAI. Naming one asks it even for a built-in dataset.
+    language_model: the model to ask at `OPENAI_BASE_URL` or OpenAI. Naming one asks it even for the library's classes.
 
     If some classes get no answer, the file is written with the rest and `TideError` names them.
     """
     path = Path(out)
     if path.is_dir():
         raise TideError(f"{path} is a folder. Give --out a file's name, such as concepts.yaml.")
-    if (benchmark := find_benchmark(dataset)) and data is None:
-        info, classes = benchmark.info, benchmark.classes
-    else:
-        listing = list_images(dataset, data)
-        info, classes = listing.info, listing.classes
-
-    lists, answers = bundled_lists(info, classes, []), None
-    if language_model or not lists:
-        unconfigured = (
-            "No language model is set up. Set OPENAI_API_KEY, or OPENAI_BASE_URL for a compatible server. "
+    info, classes = class_names(dataset, data)
+    lists = {} if language_model else bundled_lists(info, classes) or library_lists(classes)
+    asked, failures = ask_concepts([label for label in classes if label not in lists], language_model)
+    lists = {label: entry for label in classes if (entry := lists.get(label) or asked.get(label))}
+    if not (lists or failures):
+        raise TideError(
+            f"No language model is set up: {SET_UP}. "
             "Or write the file yourself, a line for each class, as in `dog: [snout, ears, tail]`."
         )
-        answers = ask(classes, language_model, unconfigured)
-        lists = answers.lists
     lines = [_HEADER]
     for label in classes:
         entry = lists.get(label)
@@ -69,6 +64,10 @@ def concepts(
             raise TideError(f"{path} holds other text, which may be your edits. Delete it, or choose another --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("\n".join([*lines, ""]), encoding="utf-8")
-    if answers:
-        answers.require_all()
+    if failures:
+        reasons = listed([f"{label}: {reason}" for label, reason in failures.items()], 100)
+        raise TideError(
+            f"The language model gave no concepts for these classes in {ATTEMPTS} tries:{reasons}\nThe other answers "
+            f"are in {path}. Fill in the rest there, run the command again, or try another --language-model."
+        )
     return Concepts(path, list(lists.values()))

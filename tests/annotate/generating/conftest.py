@@ -25,23 +25,32 @@ def checkpoint(tmp_path_factory):
 
 @pytest.fixture
 def chat(monkeypatch):
-    """A chat server. `reply(phrase)` gives a list of names, the answer's text, a dict for its choice, or a status."""
+    """A chat server. `reply(phrase)` answers for concepts and `draw(phrase)` for drawings.
+
+    Each gives a list of names, the answer's text, a dict for its choice, or a status.
+    """
     state = SimpleNamespace(asked=[], bodies=[], reply=lambda phrase: ["ear", "tail"], key=KEY, served=None)
+    state.drawn, state.draw, state.complaint = [], lambda phrase: "I cannot draw.", "No luck"
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            phrase = re.search("features of a (.*?) that", body["messages"][0]["content"])[1]
-            state.asked.append(phrase)
+            prompt = body["messages"][0]["content"]
+            phrase = re.search(r"(?:features of a|this object:) (.*?)(?: that|\. Its)", prompt)[1]
+            drawing = prompt.startswith("Draw")
+            (state.drawn if drawing else state.asked).append(phrase)
             state.bodies.append(body)
-            reply, status = state.reply(phrase), 200
+            reply, status = (state.draw if drawing else state.reply)(phrase), 200
             if isinstance(reply, list):
                 reply = json.dumps({"concepts": reply})
             if isinstance(reply, str):
                 reply = {"finish_reason": "stop", "message": {"role": "assistant", "content": reply}}
             answer = {"model": state.served or body["model"], "choices": [reply]}
             if isinstance(reply, int):
-                status, answer = reply, {"error": {"message": f"No luck with {self.headers['Authorization']}"}}
+                status, answer = (
+                    reply,
+                    {"error": {"message": f"{state.complaint} with {self.headers['Authorization']}"}},
+                )
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Retry-After-Ms", "1")

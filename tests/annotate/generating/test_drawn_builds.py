@@ -91,7 +91,7 @@ def test_office_home_from_the_hub(hub, tmp_path, monkeypatch, colour_features, r
     seed_office_home(hub, paths)
     monkeypatch.chdir(tmp_path)
     with pytest.raises(TideError, match=r"(?s)stable-diffusion-2-1-base.*--diffusion-model.*--exemplars-from.*--marks"):
-        build("officehome")
+        build("officehome", generator="diffusion")
 
     small_pipeline(side=16, steady=True).save_pretrained(tmp_path / "model")
     model, commit = SD21_BASE.split("@")
@@ -119,7 +119,7 @@ def test_the_other_benchmarks_build_from_their_bundled_lists(job, tmp_path, name
     (tmp_path / name / place).mkdir(parents=True)
     (tmp_path / name / place / "1.png").write_bytes(stand_in(0))
     built = build(**job | {"dataset": name, "concepts": None, "candidates": 1}, data=tmp_path / name, steps=1)
-    assert built.maps > 1 and note in str(built) and open_set(built.path).classes[0].source.name == "bundled"
+    assert built.maps > 1 and note in str(built) and open_set(built.path).classes[0].source.name == "library"
 
 
 def test_the_papers_pipeline_from_class_names_alone(chat, checkpoint, tmp_path, monkeypatch, caplog):
@@ -134,7 +134,7 @@ def test_the_papers_pipeline_from_class_names_alone(chat, checkpoint, tmp_path, 
     assert [stage.name for stage in stages] == ["language-model", "stable-diffusion", "dift", "nearest-neighbour"]
     assert provenance.features.revision == provenance.exemplars[0].revision and len(found.exemplars) == 2
     assert all(text in caplog.text for text in ("no GPU", "will take about", "--exemplars-from", "--marks"))
-    for path in filter(lambda path: path.is_file(), [*built.path.rglob("*"), *(tmp_path / "cache/concepts").iterdir()]):
+    for path in filter(lambda path: path.is_file(), [*built.path.rglob("*"), *(tmp_path / "cache/answers").iterdir()]):
         secrets = (chat.key, chat.address, str(checkpoint), str(tmp_path))
         assert not any(secret.encode() in path.read_bytes() for secret in secrets)
 
@@ -157,13 +157,14 @@ def test_a_first_mark_does_not_cost_the_other_classes_their_exemplars(job, chat,
     job |= {"concepts": None}
     before = generated(build(**job).path)
     marks = mark_sample_image(tmp_path / "marks", "cartoon/car/000.png", only=["wheel"])
-    with pytest.raises(TideError, match=r"(?s)would be lost.*fish.*--exemplars-from"):
-        build(**job, marks=marks)
+    after = generated(build(**job, marks=marks).path)
+    assert after["fish", 0] == before["fish", 0] and list(after["car", 0][1]) == ["door"] and len(painter.drawn) == 6
+    before = generated(build(**job).path)
     assert generated(build(**job, marks=marks, exemplars_from=job["out"]).path) == before
 
 
 def test_with_no_source_the_error_names_each(job):
-    with pytest.raises(TideError, match=r"(?s)suggest.*LabelMe.*--marks.*--concepts.*OPENAI_API_KEY"):
+    with pytest.raises(TideError, match=r"(?s)OPENAI_API_KEY.*--concepts.*--print-prompt.*suggest.*LabelMe.*--marks"):
         build(**job | {"concepts": None})
 
 
@@ -254,3 +255,14 @@ def test_a_sets_exemplars_serve_new_images(job, painter, tmp_path):
     built = build(others, out=tmp_path / "second", exemplars_from=first)
     assert built.maps == 4 and len(painter.drawn) == 6 and generated(built.path) == generated(first)
     assert open_set(built.path).classes == open_set(first).classes
+
+
+def test_a_rebuild_keeps_to_diffusion_and_publishes_no_working_state(job, painter, monkeypatch):
+    monkeypatch.setattr(generate, "SD21_BASE", job.pop("diffusion_model"))
+    del job["candidates"]
+    first = content(build(**job, generator="diffusion").path)
+    assert content(build(**job).path) == first and len(painter.drawn) == 8
+    (stage,) = open_set(job["out"]).manifest.provenance.exemplars
+    assert stage.settings.keys() == {"template", "steps", "guidance", "scheduler", "readout", "candidates"}
+    with pytest.raises(TideError, match="are for --generator diffusion"):
+        build(**job, generator="svg", steps=3)

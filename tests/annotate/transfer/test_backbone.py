@@ -71,7 +71,7 @@ def test_a_gpu_takes_pictures_of_one_shape_together_and_keeps_their_order(pictur
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_vit_gives_grids_by_its_name(kind, pictures, tmp_path):
     save_model(kind, tmp_path / "mine")
-    features, _ = choose("fast", None, CPU, str(tmp_path / "mine"))
+    features, _ = choose("fast", CPU, str(tmp_path / "mine"))
     assert features.stage.model == "mine"
     assert [view.grid.shape[:2] for view in features.describe(pictures, "")] == [(14, 21), (23, 13), (17, 17)]
 
@@ -129,27 +129,7 @@ def test_cached_weights_serve_offline_and_without_transformers(pictures):
     code = """
 import sys, torch, PIL.Image
 from tide_annotate.transfer.presets import choose
-choose("fast", None, torch.device("cpu"))[0].describe([PIL.Image.new("RGB", (9, 9))], "")
+choose("fast", torch.device("cpu"))[0].describe([PIL.Image.new("RGB", (9, 9))], "")
 sys.exit("transformers" in sys.modules or "timm" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", code], env=os.environ | {"HF_HUB_OFFLINE": "1"}).returncode == 0
-
-
-@pytest.mark.parametrize(
-    ("quality", "features", "names"),
-    [
-        ("fast", None, ["dinov2", "ridge"]),
-        ("best", None, ["dinov2", "ridge"]),
-        ("best", "dift", ["dift", "ridge"]),
-        ("paper", None, ["dift", "nearest-neighbour"]),
-        ("paper", "dinov2", ["dinov2", "nearest-neighbour"]),
-    ],
-)
-def test_presets(quality, features, names):
-    assert [part.stage.name for part in choose(quality, features, CPU)] == names
-
-
-@pytest.mark.parametrize(("quality", "features", "cure"), [("good", None, "best"), ("best", "clip", "dinov2")])
-def test_an_unknown_preset_names_the_choices(quality, features, cure):
-    with pytest.raises(TideError, match=cure):
-        choose(quality, features, CPU)

@@ -1,14 +1,19 @@
-"""What a language model is asked for, and the tidying of what it says."""
+"""Ask a language model for each class's concepts, and tidy what it says."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from pydantic import BaseModel, Field
 
+from tide_annotate.language_model import BadAnswer, Question, answer_source, ask
+from tide_annotate.vocabulary.files import concept_list
+from tide_schema.format import ConceptList
 from tide_schema.names import concept_name, fold
 
 MOST_PARTS = 5
 _LONGEST_NAME = 40
+_MOST_TOKENS = 4096
 
 PROMPT = (
     # The paper's prompt (A.6), word for word.
@@ -28,6 +33,31 @@ class Parts(BaseModel):
 
     # Only a hint to the server: a longer list is cut, not refused.
     concepts: list[str] = Field(json_schema_extra={"minItems": 1, "maxItems": MOST_PARTS})
+
+
+def ask_concepts(classes: Sequence[str], model: str | None) -> tuple[dict[str, ConceptList], dict[str, str]]:
+    """By class, the model's lists, and why a class that was asked has none."""
+    phrases = {label: label.replace("_", " ") for label in classes}
+    questions = {
+        label: Question(PROMPT.replace("{classname}", phrase), partial(_read, phrase), _MOST_TOKENS, Parts)
+        for label, phrase in phrases.items()
+    }
+    answers = ask(questions, model, "concepts")
+    lists = {
+        label: concept_list(label, names, answer_source("model-labelled", answers.models[label], model, PROMPT))
+        for label, names in answers.values.items()
+    }
+    return lists, answers.failures
+
+
+def _read(phrase: str, text: str) -> list[str]:
+    try:
+        names = tidy(Parts.model_validate_json(text[text.rindex("{") : text.rindex("}") + 1]).concepts, phrase)
+    except ValueError:
+        raise BadAnswer("not the JSON that was asked for") from None
+    if not names:
+        raise BadAnswer("named no part")
+    return names
 
 
 def tidy(names: Iterable[str], phrase: str) -> list[str]:
