@@ -1,6 +1,6 @@
 """The seams of the transfer stage: features describe pictures, and a matcher turns descriptions into maps."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -36,10 +36,15 @@ class Embedded:
 
 @dataclass(frozen=True)
 class Support:
-    """An exemplar as a matcher sees it. A concept that `marks` lacks is unknown there, not background."""
+    """An exemplar as a matcher sees it.
+
+    marks: may be empty. A concept that it lacks is unknown there, not background.
+    absent: the concepts that a person says are not in the picture.
+    """
 
     view: Embedded
     marks: Mapping[str, Mark]
+    absent: Collection[str] = ()
 
 
 @dataclass(frozen=True)
