@@ -161,6 +161,7 @@ def test_a_correction_that_harms_the_held_out_images_is_turned_off(frozen_run, t
             from_pretrained(sign(frozen_run, out=tmp_path / str(len(list(tmp_path.iterdir()))))).signatures.corrects
         )
 
-    monkeypatch.setattr("tide_train.training.calibration.UNSEEN", ["plain"] * 12)  # Enough hits for the sign test.
+    # As if every first class were right, which this tiny network's are not.
+    monkeypatch.setattr("tide_train.training.calibration.harms", lambda _, after, truth: harms(truth, after, truth))
     assert always(lambda truth: truth) and not always(lambda truth: (truth + 1) % 4)
     assert not harms(torch.tensor([1, 1]), torch.tensor([0, 1]), torch.tensor([1, 1])), "one unlucky image is no proof"
