@@ -117,9 +117,10 @@ def chunk(kind, content, checksum=None):
 
 
 @pytest.mark.parametrize("bits", [10, 12, 16])
-def test_deep_colour(bits):
-    rows = (np.asarray(PICTURE, "uint16") << bits - 8).astype(">u2")
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", *PICTURE.size, 16, 2, 0, 0, 0))
+@pytest.mark.parametrize(("mode", "colour_type"), [("RGB", 2), ("RGBA", 6)])
+def test_deep_colour(bits, mode, colour_type):
+    rows = (np.asarray(PICTURE.convert(mode), "uint16") << bits - 8).astype(">u2")
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", *PICTURE.size, 16, colour_type, 0, 0, 0))
     pixels = chunk(b"IDAT", zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows)))
     assert gap(load_picture(encoded(PICTURE)[:8] + header + pixels + chunk(b"IEND", b"")), PICTURE) < 1
 

@@ -31,15 +31,15 @@ def to_8_bits(samples: np.ndarray) -> Image.Image:
 
 def load_samples(picture: Image.Image, data: bytes) -> np.ndarray | None:
     """Load a picture that was opened from `data`, and give its samples if Pillow's 8 bits would not show it."""
-    deep_colour = picture.mode == "RGB" and any(";16" in str(tile.args) for tile in getattr(picture, "tile", []))
+    deep_colour = "RGB" in picture.mode and any(";16" in str(tile.args) for tile in getattr(picture, "tile", []))
     picture.load()
     if picture.mode[0] in "IF":
         samples, tags = np.asarray(picture), getattr(picture, "tag_v2", None)
         unsigned = picture.mode == "I" and tags is not None and tags.get(339, (1,)) == (1,)  # TIFF's SampleFormat.
         return samples.view(np.uint32) if unsigned else samples
     # Pillow keeps only the high byte of 16-bit colour, in which 10 to 14 bits leave almost nothing.
-    if deep_colour and (high := np.asarray(picture)).max() < 64:
-        return high.astype(np.uint16) << 8 | _low_bytes(data)
+    if deep_colour and (high := np.asarray(picture))[..., :3].max() < 64 and (high[..., 3:] == high[0, 0, 3:]).all():
+        return (high.astype(np.uint16) << 8 | _low_bytes(data))[..., :3]  # Any alpha is the same everywhere.
     return None
 
 
