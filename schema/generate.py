@@ -117,6 +117,11 @@ def _rows(*names: str, row: int = 0, **values: object) -> Defect:
     return edit
 
 
+def _marked_and_absent(folder: Path) -> None:
+    rows = [row | {"absent": row["concepts"]} for row in pq.read_table(folder / layout.EXEMPLARS).to_pylist()]
+    pq.write_table(pa.Table.from_pylist(rows, tables.EXEMPLARS_WITH_ABSENT), folder / layout.EXEMPLARS)
+
+
 def _bytes(name: str, change: Callable[[bytes], bytes]) -> Defect:
     return lambda folder: (folder / name).write_bytes(change((folder / name).read_bytes()))
 
@@ -168,6 +173,7 @@ DEFECTS: dict[str, Defect] = {
     "chunk--left-out": _signed(_bytes(SHARD, lambda shard: b"\xff" * len(shard))),
     "derived--other-mask": _signed(_rows(TABLE, masks=[tables.mask_cell(_box(1, 1, 5))] * 2)),
     "exemplar--empty-mark": _signed(_rows(layout.EXEMPLARS, masks=[tables.mask_cell(_box(0, 0, 0))])),
+    "exemplar-absent--also-marked": _signed(_marked_and_absent),
     "exemplar-picture--dataset-image-stored": _signed(_rows(layout.EXEMPLARS, image={"bytes": _picture(0)})),
     "card--no-configs": _bytes(layout.CARD, lambda _: b"# A set\n"),
 }

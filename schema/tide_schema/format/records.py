@@ -64,7 +64,7 @@ class Mark:
 
 @dataclass(frozen=True, eq=False)
 class Exemplar:
-    """A picture with marks. A concept that `marks` lacks is unknown there, not absent.
+    """A picture with marks. The concepts in `absent` are marked as not visible there, and any other is unknown.
 
     `source` says where the picture is: an image of the `dataset` is only referred to, a `generated` one is
     stored, and the user's `own` is stored apart and published only on request. Only the first has a `domain`.
@@ -82,11 +82,14 @@ class Exemplar:
     prompt: str | None = None
     seed: int | None = None
     picture: bytes | None = field(default=None, repr=False)
+    absent: tuple[str, ...] = ()
 
     @cached_property
     def content_id(self) -> str:
-        """Changes when the picture or a mark does."""
+        """Changes when the picture, a mark or an absence does."""
         digest = hashlib.sha256(self.sha256.encode())
         for concept, mark in sorted(self.marks.items()):
             digest.update(f"\0{concept}\0{mark.kind}\0".encode() + np.packbits(mark.mask).tobytes())
+        for concept in sorted(self.absent):
+            digest.update(f"\0{concept}\0absent\0".encode())
         return digest.hexdigest()

@@ -51,6 +51,12 @@ class Rules:
             )
         if not all(m.mask.shape == self._plane and m.mask.any() and m.kind in get_args(MarkKind) for m in marks):
             raise FormatError("exemplar", f"The exemplar {exemplar.key!r} has an empty or malformed mark.")
+        unmarked = (concept for concept in self._concepts[exemplar.label] if concept not in exemplar.marks)
+        if not all(concept in unmarked for concept in exemplar.absent):
+            raise FormatError(
+                "exemplar-absent",
+                f"The absent concepts of {exemplar.key!r} are not unmarked ones of {exemplar.label!r}, in their order.",
+            )
 
     def _check_image(self, image: ImageRecord | Exemplar, concepts: Iterable[str]) -> None:
         if not image.key or {"", ".", ".."}.intersection(image.key.split("/")):

@@ -54,6 +54,8 @@ EXEMPLARS = _schema(
         "seed": pa.int64(),
     }
 )
+EXEMPLARS_WITH_ABSENT = EXEMPLARS.append(pa.field("absent", _TEXTS))
+"""What is written. A reader must do without the last column."""
 OWN_PICTURES = _schema({"sha256": _TEXT, "image": _PICTURE})
 
 _EXEMPLAR_FIELDS = (*_IMAGE, "source", *_SIZE, "prompt", "seed")
@@ -102,6 +104,7 @@ def exemplar_row(exemplar: Exemplar) -> Row:
         "masks": [mask_cell(mark.mask) for mark in marks],
         "kinds": [mark.kind for mark in marks],
         "made_by": [mark.made_by for mark in marks],
+        "absent": list(exemplar.absent),
         "image": {"bytes": exemplar.picture} if exemplar.source == "generated" else None,
     }
 
@@ -114,6 +117,7 @@ def row_exemplar(row: Row, own_pictures: Mapping[str, bytes]) -> Exemplar:
         **{name: row[name] for name in _EXEMPLAR_FIELDS},
         marks={concept: Mark(cell_mask(cell), kind, made_by) for concept, cell, kind, made_by in parts},
         picture=row["image"]["bytes"] if row["image"] else own,
+        absent=tuple(row.get("absent") or ()),
     )
 
 

@@ -112,7 +112,7 @@ class SetWriter:
         _write_json(self._new / layout.CONCEPTS, Concepts(classes=self._classes).model_dump(mode="json"))
         for name, rows, schema in [
             (layout.CONCEPTS_TABLE, tables.concept_rows(self._classes), tables.CONCEPTS),
-            (layout.EXEMPLARS, [tables.exemplar_row(e) for e in self._exemplars], tables.EXEMPLARS),
+            (layout.EXEMPLARS, [tables.exemplar_row(e) for e in self._exemplars], tables.EXEMPLARS_WITH_ABSENT),
             (layout.OWN_PICTURES, tables.own_picture_rows(self._exemplars), tables.OWN_PICTURES),
         ]:
             if rows:
