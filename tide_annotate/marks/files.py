@@ -22,7 +22,7 @@ _WHAT_IS_READ = (
 
 def read_marks(paths: Iterable[Path], problems: list[str]) -> list[MarkedPicture]:
     """The marked pictures in COCO and LabelMe files, or in folders of them. What is wrong goes to `problems`."""
-    drawings, unmarked, known = [], [], len(problems)
+    pictures, unmarked, known = [], [], len(problems)
     for path in paths:
         files = [f for fs in walk(path, frozenset({".json"})).values() for f in fs] if path.is_dir() else [path]
         read = [found for file in files if (found := _read(file, problems)) is not None]
@@ -30,13 +30,13 @@ def read_marks(paths: Iterable[Path], problems: list[str]) -> list[MarkedPicture
             problems.append(f"{path}: holds no marks. {_WHAT_IS_READ}")
         elif not any(read):
             unmarked.append(f"{path}: holds no marks; it has no shape with an area")
-        drawings += [drawing for found in read for drawing in found]
+        pictures += [picture for found in read for picture in found]
     if len(problems) == known:
-        if drawings:
+        if pictures:
             warn_skipped("paths with no marks", unmarked)
         else:
             problems += unmarked
-    return drawings
+    return pictures
 
 
 def _read(file: Path, problems: list[str]) -> list[MarkedPicture] | None:

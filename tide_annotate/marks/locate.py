@@ -72,16 +72,16 @@ class Locator:
             if self._meanings(folder) - set(SPLITS.values())
         }
 
-    def original(self, drawing: MarkedPicture, content: bytes | None, labels: set[str]) -> ImageFile | None:
+    def original(self, marked: MarkedPicture, content: bytes | None, labels: set[str]) -> ImageFile | None:
         """The image that was marked, by its `content` if that is at hand. None for the user's own picture."""
-        name = PurePosixPath(drawing.name)
+        name = PurePosixPath(marked.name)
         if content:
-            folders = (drawing.file.absolute().parent / name).parts[-4:-1]
+            folders = (marked.file.absolute().parent / name).parts[-4:-1]
             if not (files := self._finder.find_picture(content, "/".join([*map(canonical, folders), name.name]))):
                 self._check_own(name)
                 return None
-        elif drawing.sha256 and drawing.fingerprint:
-            files = self._finder.find(Wanted(drawing.name, drawing.sha256, drawing.fingerprint))
+        elif marked.sha256 and marked.fingerprint:
+            files = self._finder.find(Wanted(marked.name, marked.sha256, marked.fingerprint))
         else:
             named = self._finder.named_like(name.name) or self._renamed(name)
             files = [file for file in named if self._fits(file, name.parts[:-1])]
@@ -91,8 +91,8 @@ class Locator:
             raise NotInDataset(f"no such image beside the marks or in the dataset{self._nearest_key(name, labels)}")
         if len(files) > 1 and _differ(files):
             raise TideError(f"could be {files[0].key} or {files[1].key}; give its folders in its name")
-        by_name = not (content or drawing.sha256)
-        if by_name and (other := self._claimed.setdefault(files[0].key, drawing.name)) != drawing.name:
+        by_name = not (content or marked.sha256)
+        if by_name and (other := self._claimed.setdefault(files[0].key, marked.name)) != marked.name:
             raise TideError(f"it and {other} could both be {files[0].key}; keep the pictures with the marks")
         return files[0]
 
