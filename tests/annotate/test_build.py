@@ -298,7 +298,7 @@ def test_a_mark_on_a_test_image_is_its_map_and_shapes_no_other(job):
 
 
 def test_more_marks_than_the_matcher_takes_are_kept_and_a_rare_concept_is_learnt(job, monkeypatch):
-    monkeypatch.setattr(groups, "MAX_SUPPORT", 2)
+    monkeypatch.setattr(groups, "MAX_SUPPORT", 3)
     for number in range(4):
         outline(
             job["marks"],
