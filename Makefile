@@ -16,7 +16,7 @@ BIN := .venv/bin
 WITH_DATA = $${DATA:+--data "$$DATA"}
 NAME = $$OUT/$$(basename "$$DATASET")
 
-.PHONY: demo table release test lint schemas
+.PHONY: demo table release test lint schemas prototypes
 
 demo: .venv/.all
 	$(BIN)/tide-annotate build "$$DATASET" $(WITH_DATA) --out "$(NAME)"
@@ -55,6 +55,9 @@ lint: .venv/.dev
 
 schemas: .venv/.dev
 	$(BIN)/python schema/generate.py
+
+prototypes: .venv/.dev
+	$(BIN)/python -m tide_annotate.drawings.likeness
 
 .venv/.%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

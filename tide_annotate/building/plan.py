@@ -49,7 +49,10 @@ def make_plan(request: Request, workers: Workers) -> Plan:
     lists, faults = dict(given.lists), sources.faults | generated.faults
     for label in sorted({label for label, _ in generated.unsuited}):
         domains = ", ".join(sorted(domain for other, domain in generated.unsuited if other == label))
-        faults[label] = f"its images in {domains} do not look like the drawings for {lists[label].phrase!r}"
+        faults[label] = (
+            f"its images in {domains} do not look like the drawings for {lists[label].phrase!r}; to use those anyway, "
+            "write them out with `tide-annotate draw` and give them to --marks"
+        )
         if lists[label].source.name == "library" and all(e.label != label for e in generated.exemplars):
             del lists[label]
     lists = marked_lists(given.exemplars) | lists

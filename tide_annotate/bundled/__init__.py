@@ -1,5 +1,6 @@
 """What ships with the package: a library of classes with their parts and drawings, and PACS's marks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,11 +20,13 @@ PACS_MARKS = Stage(name="bundled", made_by="model-labelled", revision="1")
 
 @dataclass(frozen=True)
 class LibraryClass:
-    """A class of the library."""
+    """A class of the library. One that is not `checked` serves a dataset's class with no look at its images."""
 
     name: str
     phrase: str
     concepts: list[str]
+    synonyms: Sequence[str] = ()
+    checked: bool = True
 
     @property
     def drawings(self) -> list[Path]:
@@ -39,9 +42,15 @@ class LibraryClass:
         return {part: concept for part in self.concepts for concept in concepts if _forms(part) & _forms(concept)}
 
 
+def library_classes() -> list[LibraryClass]:
+    """Every class of the library."""
+    entries = yaml.safe_load((FOLDER / "library.yaml").read_bytes())
+    return [LibraryClass(name, **{"phrase": name.replace("_", " "), **entry}) for name, entry in entries.items()]
+
+
 def library_class(name: str) -> LibraryClass | None:
     """The library's class that a name stands for, if it has one."""
-    return next(filter(None, map(_library().get, [*sorted(_forms(name)), f"{fold(name)}s"])), None)
+    return next(filter(None, map(_by_name().get, [*sorted(_forms(name)), f"{fold(name)}s"])), None)
 
 
 def _forms(name: str) -> set[str]:
@@ -52,9 +61,5 @@ def _forms(name: str) -> set[str]:
 
 
 @cache
-def _library() -> dict[str, LibraryClass]:
-    known = {}
-    for name, entry in yaml.safe_load((FOLDER / "library.yaml").read_bytes()).items():
-        found = LibraryClass(name, entry.get("phrase", name.replace("_", " ")), entry["concepts"])
-        known |= dict.fromkeys(map(fold, (name, found.phrase, *entry.get("synonyms", ()))), found)
-    return known
+def _by_name() -> dict[str, LibraryClass]:
+    return {fold(name): entry for entry in library_classes() for name in (entry.name, entry.phrase, *entry.synonyms)}

@@ -73,7 +73,8 @@ pan: {concepts: [handle, rim, cooking surface], phrase: frying pan, synonyms: [s
 paper_clip: {concepts: [outer loop, inner loop]}
 pen: {concepts: [tip, pocket clip, barrel], phrase: ballpoint pen, synonyms: [ballpoint]}
 pencil: {concepts: [sharpened tip, shaft, eraser]}
-person: {concepts: [hair, face, torso, legs], synonyms: [people, human]}
+# The name has one meaning, and DINOv2 does not place photos of people near drawings of them.
+person: {concepts: [hair, face, torso, legs], synonyms: [people, human], checked: false}
 postit_notes: {concepts: [top sheet, curled corner], phrase: pad of sticky notes, synonyms: [sticky notes, post it]}
 printer: {concepts: [paper tray, control panel, lid], phrase: office printer}
 push_pin: {concepts: [needle, head], synonyms: [thumbtack, drawing pin]}

@@ -80,8 +80,9 @@ class DrawingGenerator:
     def _compare(self, drawn: Mapping[str, list[Exemplar]]) -> tuple[set[tuple[str, str]], set[str]]:
         """The classes and domains that the drawings do not suit, and the classes of which they suit no domain."""
         groups = defaultdict(list)
+        trusted = {entry.name for entry in self.lists if (known := known_class(entry)) and not known.checked}
         for file in self.images:
-            if file.label in drawn:
+            if file.label in drawn and file.label not in trusted:
                 groups[file.label, file.domain].append(file)
         if not groups:
             return set(), set()

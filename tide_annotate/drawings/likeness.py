@@ -1,4 +1,7 @@
-"""Check that a class's images show the thing that its drawings do: `mouse` may be an animal, and `keyboard` a piano."""
+"""Check that a class's images show what its drawings do: a `mouse` may be an animal, and a `keyboard` a piano.
+
+Run as a module, it writes the library's prototypes, which must follow any change to the library's drawings.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -8,40 +11,46 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
+from tide_annotate.bundled import FOLDER, LibraryClass, library_classes
+from tide_annotate.drawings.render import render
 from tide_annotate.transfer.parallel import image_pool
 from tide_schema.format import Exemplar, json_id
 from tide_schema.images import ImageFile, UnreadableImage, load_picture
 from tide_schema.runtime import progress
 from tide_vision import DEFAULT_BACKBONE, Inference, load_backbone
 
-LEAST_LIKENESS = 0.2
+PROTOTYPES = FOLDER / "prototypes.safetensors"
 IMAGES = 8
+"""How many images of a class and domain are compared."""
+MOST_CLOSER = 2
+"""The images may be closer to this many of the library's classes than to their own drawings."""
 
 _SIDE = 224
 
 
-class Likeness:
-    """Compares whole pictures by the cosine of their CLS tokens in DINOv2-S, whatever backbone the maps come from."""
+class Prototypes:
+    """Sums up pictures in one vector, always by DINOv2-S, whatever backbone the maps come from."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._network = Inference(load_backbone(DEFAULT_BACKBONE, _SIDE).to(device))
 
-    def embed(self, pictures: Sequence[Image.Image]) -> torch.Tensor:
-        """(picture, channel) float32 unit vectors."""
+    def of(self, pictures: Sequence[Image.Image]) -> torch.Tensor:
+        """(channel,) float32 of unit length: the pictures' mean CLS token beside their mean patch."""
 
-        def one(picture: Image.Image) -> torch.Tensor:
+        def embed(picture: Image.Image) -> torch.Tensor:
             pixels = torch.from_numpy(np.array(picture.resize((_SIDE, _SIDE))))
-            return self._network(pixels.permute(2, 0, 1)[None]).token.cpu()
+            patches, token = self._network(pixels.permute(2, 0, 1)[None])
+            return F.normalize(torch.cat([token, patches.mean(1)])).flatten().cpu()
 
         with image_pool(self._device) as pool:
-            return F.normalize(torch.cat(pool.each(one, pictures)))
+            return F.normalize(torch.stack(pool.each(embed, pictures)).mean(0), dim=0)
 
-    @staticmethod
-    def between(images: torch.Tensor, drawings: torch.Tensor) -> float:
-        """The cosine of the embedded images' mean with the drawings' mean."""
-        return float(F.cosine_similarity(images.mean(0), drawings.mean(0), dim=0))
+    def of_library(self, entry: LibraryClass) -> torch.Tensor:
+        """The prototype of a library class's drawings."""
+        return self.of([load_picture(render(path.read_bytes()).picture) for path in entry.drawings])
 
 
 def unsuited_groups(
@@ -49,18 +58,21 @@ def unsuited_groups(
     groups: Mapping[tuple[str, str], Sequence[ImageFile]],
     device: torch.device,
 ) -> set[tuple[str, str]]:
-    """The classes and domains whose images are unlike the class's drawings.
+    """The classes and domains whose images are more like many of the library's classes than like their own drawings.
 
-    Each domain is judged by its own images, outside any test split, so that no other can shape its maps.
+    A rank and not a distance, since any cartoon is near every drawing, and any photo far from them. Each domain is
+    judged by its own images, outside any test split, so that no other can shape its maps.
     """
-    likeness, embedded, unsuited = Likeness(device), {}, set()
+    prototypes, own, unsuited = Prototypes(device), {}, set()
+    library = torch.stack(list(load_file(PROTOTYPES).values())).float()
     with progress("Comparing drawings with images", len(groups)) as advance:
         for (label, domain), files in groups.items():
-            if label not in embedded:
-                embedded[label] = likeness.embed([load_picture(drawing.picture or b"") for drawing in drawings[label]])
-            pictures = list(islice(_readable([file for file in files if file.split != "test"] or files), IMAGES))
-            if pictures and likeness.between(likeness.embed(pictures), embedded[label]) < LEAST_LIKENESS:
-                unsuited.add((label, domain))
+            if label not in own:
+                own[label] = prototypes.of([load_picture(drawing.picture or b"") for drawing in drawings[label]])
+            if pictures := list(islice(_readable([file for file in files if file.split != "test"] or files), IMAGES)):
+                images = prototypes.of(pictures)
+                if (library @ images > own[label] @ images).sum() > MOST_CLOSER:
+                    unsuited.add((label, domain))
             advance(1)
     return unsuited
 
@@ -70,3 +82,8 @@ def _readable(files: Sequence[ImageFile]) -> Iterator[Image.Image]:
     for file in sorted(files, key=lambda file: json_id(file.key)):
         with suppress(UnreadableImage):
             yield file.load(_SIDE)
+
+
+if __name__ == "__main__":
+    on_cpu = Prototypes(torch.device("cpu"))
+    save_file({entry.name: on_cpu.of_library(entry).half() for entry in library_classes()}, PROTOTYPES)

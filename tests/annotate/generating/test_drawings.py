@@ -5,14 +5,17 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 from typer.testing import CliRunner
 
 from tests.annotate.doubles import rows, save_labelme, shape
 from tests.schema.hub_datasets import stand_in
 from tide_annotate import build, bundled, draw, validate
-from tide_annotate.bundled import library_class
+from tide_annotate.bundled import library_class, library_classes
 from tide_annotate.cli import app
 from tide_annotate.drawings.asking import read_answer
+from tide_annotate.drawings.likeness import PROTOTYPES, Prototypes
 from tide_annotate.drawings.render import render
 from tide_annotate.drawings.svg import parse_svg
 from tide_schema import TideError, open_set
@@ -61,6 +64,13 @@ def test_the_library_draws_every_part_of_every_benchmarks_classes_twice():
         parts = [part for drawing in drawings for part in {part for part, _ in drawing.layers} if part]
         assert len(drawings) >= 3 and {drawing.made_by for drawing in drawings} == {"model-drawn"}, entry.name
         assert set(parts) == set(entry.concepts) and min(map(parts.count, parts)) >= 2, entry.name
+
+
+def test_the_librarys_prototypes_are_those_of_its_drawings():
+    stored, prototypes = load_file(PROTOTYPES), Prototypes(torch.device("cpu"))
+    assert stored.keys() == {entry.name for entry in library_classes()}
+    for entry in library_classes()[::40]:
+        assert prototypes.of_library(entry) @ stored[entry.name].float() > 0.98
 
 
 @pytest.mark.parametrize(
@@ -167,7 +177,7 @@ BROKEN = {
     "in drawing 1, it has a <image> element": lambda text: text.replace("</svg>", '<image href="a.png"/></svg>', 1),
     "'foot' is not one of the parts": lambda text: text.replace('"base"', '"foot"'),
     "'base' shows in fewer than two": lambda text: text.replace(' data-part="base"', ""),
-    "in drawing 1, what is marked 'shade' looks unlike": swapped,
+    "looks unlike that part in the other drawings": swapped,
     "cut off": lambda text: {"finish_reason": "length", "message": {"content": text[:99]}},
 }
 
