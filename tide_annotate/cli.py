@@ -47,6 +47,7 @@ def build(
         list[Path] | None,
         Option(metavar="PATH", help="A COCO, LabelMe or SVG file, or a folder of them. May be repeated."),
     ] = None,
+    share_marks: Annotated[bool, Option("--share-marks", help="Let the marks on any class serve them all.")] = False,
     exemplars_from: Annotated[str | None, Option(metavar="SET", help="Reuse a set's concepts and exemplars.")] = None,
     generator: Annotated[
         str | None, Option(metavar="svg|diffusion", help="What draws the exemplars. By default svg.")
@@ -80,6 +81,7 @@ def build(
         limit=limit,
         concepts=concepts,
         marks=marks or (),
+        share_marks=share_marks,
         exemplars_from=exemplars_from,
         generator=generator,
         features=features,

@@ -31,13 +31,19 @@ def dataset_card(annotations: AnnotationSet, repo: str | None = None) -> str:
     by_domain: dict[str, Coverage] = defaultdict(Coverage)
     by_concept: dict[tuple[str, str], Coverage] = defaultdict(Coverage)
     images: Counter[str] = Counter()
+    # A family has one block of rows, under its first class.
+    families = defaultdict(list)
+    for entry in annotations.classes:
+        families[entry.family or (entry.name,)].append(entry.name)
+    members = {names[0]: names for names in families.values()}
+    first = {name: names[0] for names in families.values() for name in names}
     for domain in manifest.domains:
         labels, maps = _counts(annotations, domain)
         images.update(labels)
         for entry in annotations.classes:
             for concept in entry.concepts:
                 annotated, visible = maps.get((entry.name, concept), (0, 0))
-                for coverage in (by_domain[domain.name], by_concept[entry.name, concept]):
+                for coverage in (by_domain[domain.name], by_concept[first[entry.name], concept]):
                     coverage.possible += labels.get(entry.name, 0)
                     coverage.annotated += annotated
                     coverage.visible += visible
@@ -58,10 +64,11 @@ def dataset_card(annotations: AnnotationSet, repo: str | None = None) -> str:
         manifest=manifest,
         repo=repo,
         classes=annotations.classes,
+        members=members,
         images=images,
         by_domain=by_domain,
         by_concept=by_concept,
-        marks=Counter((row["label"], concept) for row in exemplars for concept in row["concepts"]),
+        marks=Counter((first[row["label"]], concept) for row in exemplars for concept in row["concepts"]),
         makers=Counter(maker for row in exemplars for maker in row["made_by"]),
         sources=Counter(row["source"] for row in exemplars),
         own_pictures=annotations.files.has(layout.OWN_PICTURES),

@@ -1,7 +1,7 @@
 """Fit the matcher for each group and stream the group's images through it."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby, islice
 
 import numpy as np
@@ -13,7 +13,7 @@ from tide_annotate.building.survey import Item
 from tide_annotate.transfer.interface import Features, Match, Matcher, working_picture
 from tide_annotate.transfer.support import SupportImages
 from tide_schema.errors import TideError
-from tide_schema.format import Mark
+from tide_schema.format import Exemplar
 from tide_schema.images import UnreadableImage
 from tide_schema.runtime import map_ahead, progress
 
@@ -36,7 +36,7 @@ class Annotator:
     def _annotate(
         self, group: Group, support: SupportImages, runs: Sequence[range], advance: Callable[[int], None]
     ) -> None:
-        supports, marked = support.of(group.exemplars), group.own_marks
+        supports = support.of(group.exemplars)
         views = dict(support.embedded)
         sample = group.sample(self._matcher.sample_size)
         fresh = [item for item in sample if item[1].sha256 not in views]
@@ -51,7 +51,7 @@ class Annotator:
             batch = list(islice(pictures, sum(digest not in views for digest in digests)))
             new = iter(self._features.describe(batch, group.phrase) if batch else [])
             matches = match([views.get(digest) or next(new) for digest in digests])
-            matches = [_with_marks(m, group, marked.get(d, {})) for m, d in zip(matches, digests, strict=True)]
+            matches = [_with_marks(m, group, group.marked.get(d)) for m, d in zip(matches, digests, strict=True)]
             masks, confidence = np.stack([m.masks for m in matches]), np.stack([m.confidence for m in matches])
             self._batches.save(group, rows, masks, confidence)
             advance(len(rows))
@@ -67,13 +67,16 @@ def _read(item: Item) -> Image.Image:
     raise TideError(f"{record.key} changed during the build. Run the build again; finished work is kept.")
 
 
-def _with_marks(match: Match, group: Group, marks: Mapping[str, Mark]) -> Match:
+def _with_marks(match: Match, group: Group, exemplar: Exemplar | None) -> Match:
     """A mark is the truth for its own picture: an outline is the map, a box bounds it, and points lie in it."""
+    if exemplar is None:
+        return match
     masks, confidence = match.masks.copy(), match.confidence.copy()
     for index, concept in enumerate(group.concepts):
-        if (mark := marks.get(concept)) is None:
-            continue
-        if mark.kind == "mask":
+        if (mark := exemplar.marks.get(concept)) is None:
+            if concept in exemplar.absent:
+                masks[index], confidence[index] = False, 1
+        elif mark.kind == "mask":
             masks[index], confidence[index] = mark.mask, 1
         elif mark.kind == "box" and (masks[index] & mark.mask).any():
             masks[index] &= mark.mask

@@ -30,6 +30,7 @@ def build(
     limit: int | None = None,
     concepts: str | Path | None = None,
     marks: str | Path | Sequence[str | Path] = (),
+    share_marks: bool = False,
     exemplars_from: str | Path | None = None,
     generator: str | None = None,
     features: str | None = None,
@@ -50,6 +51,7 @@ def build(
     domain, limit: annotate only these domains, and only this many images of each class in each.
     concepts: a YAML file of each class's concepts.
     marks: COCO or LabelMe files, SVG drawings, or folders of them.
+    share_marks: make all classes one family, with the same parts, so that a mark on one serves them all.
     exemplars_from: a set whose concepts and exemplars are reused.
     generator: what draws exemplars: `svg`, or `diffusion`, which `paper` and every diffusion option choose too.
         Naming one sets a dataset's bundled marks aside.
@@ -73,6 +75,7 @@ def build(
         limit=limit,
         concepts=Path(concepts) if concepts else None,
         marks=[*map(Path, as_list(marks))],
+        share_marks=share_marks,
         exemplars_from=exemplars_from,
         generator=generator,
         features=features,
@@ -142,9 +145,9 @@ def _write(request: Request, plan: Plan, earlier: EarlierMaps) -> Path:
         for group in sorted(plan.groups, key=lambda group: group.domain):
             for annotation in (earlier if group in earlier else batches).annotations(group):
                 writer.add(annotation)
-            writer.inputs.setdefault(group.domain, {})[group.label] = group.digest
+            writer.inputs.setdefault(group.domain, {}).update(dict.fromkeys(group.labels, group.digest))
             if group.borrowed:
-                writer.borrowed.setdefault(group.domain, {})[group.label] = group.borrowed
+                writer.borrowed.setdefault(group.domain, {}).update(dict.fromkeys(group.labels, group.borrowed))
     written = open_set(folder)
     remember_sources(written, request.marks, request.concepts, request.exemplars_from)
     if listing.folder:

@@ -52,18 +52,20 @@ def bundled_exemplars(listing: Listing, finder: Finder, problems: list[str]) -> 
     return exemplars, [stage]
 
 
-def earlier_exemplars(earlier: AnnotationSet, listing: Listing, finder: Finder) -> tuple[list[Exemplar], list[Stage]]:
-    """An earlier set's exemplars of this dataset's classes, with their pictures, and their sources."""
-    classes, exemplars, missing = listing.classes, [], []
+def earlier_exemplars(
+    earlier: AnnotationSet, labels: Mapping[str, str], finder: Finder
+) -> tuple[list[Exemplar], list[Stage]]:
+    """An earlier set's exemplars with their pictures, and their sources. `labels` gives its classes' names here."""
+    exemplars, missing = [], []
     elsewhere: Finder | None = None
     for exemplar in earlier.exemplars:
-        if (label := lookup(exemplar.label, classes)) is None:
+        if (label := labels.get(exemplar.label)) is None:
             continue
         if exemplar.source == "dataset" and not finder.find(exemplar):
             elsewhere = elsewhere or Finder(_original_files(earlier))
             exemplar = replace(exemplar, picture=next((file.read() for file in elsewhere.find(exemplar)), None))
         if exemplar.source != "generated" and (here := finder.find(exemplar)):
-            exemplar = replace(dataset_exemplar(here[0]), marks=exemplar.marks)
+            exemplar = replace(dataset_exemplar(here[0]), marks=exemplar.marks, absent=exemplar.absent)
         if exemplar.picture is None:
             missing.append(exemplar.key)
         exemplars.append(replace(exemplar, label=label))
@@ -89,8 +91,14 @@ def merged(exemplars: Iterable[Exemplar], lists: Mapping[str, ConceptList]) -> l
     for exemplar in exemplars:
         concepts = lists[exemplar.label].concepts if exemplar.label in lists else []
         identity = (exemplar.label, exemplar.domain or "", exemplar.sha256)
-        marks = {lookup(name, concepts): mark for name, mark in exemplar.marks.items()}
-        earlier = found[identity].marks if identity in found else {}
-        ordered = {concept: mark for concept in concepts if (mark := marks.get(concept) or earlier.get(concept))}
-        found[identity] = replace(exemplar, marks=ordered)
-    return [found[identity] for identity in sorted(found) if found[identity].marks]
+        said = _said(found[identity], concepts) if identity in found else {}
+        said |= _said(exemplar, concepts)
+        marks = {concept: mark for concept in concepts if (mark := said.get(concept))}
+        absent = tuple(concept for concept in concepts if concept in said and concept not in marks)
+        found[identity] = replace(exemplar, marks=marks, absent=absent)
+    return [exemplar for _, exemplar in sorted(found.items()) if exemplar.marks or exemplar.absent]
+
+
+def _said(exemplar: Exemplar, concepts: list[str]) -> dict[str | None, Mark | None]:
+    """By concept as `concepts` spells it, an exemplar's mark, or None if it is marked as absent."""
+    return {lookup(name, concepts): exemplar.marks.get(name) for name in (*exemplar.absent, *exemplar.marks)}

@@ -1,11 +1,11 @@
-"""A build's unit of work: the images of one class in one domain, with the exemplars that may serve them."""
+"""A build's unit of work: the images of one class or family in one domain, with the exemplars that may serve them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 
 from tide_annotate.building.survey import Item
-from tide_schema.format import ConceptList, Exemplar, Mark, Provenance, json_id
+from tide_schema.format import ConceptList, Exemplar, Provenance, json_id
 
 MAX_SUPPORT = 100
 """The most exemplars that the matcher of one class and domain learns from."""
@@ -13,11 +13,11 @@ MAX_SUPPORT = 100
 
 @dataclass(frozen=True)
 class Group:
-    """`exemplars` are those that the matcher learns from, and `own_marks` the marks on the group's images, by hash.
+    """`exemplars` are those that the matcher learns from, and `marked` those that are images of the group, by hash.
 
-    `concepts` are those of the class that `exemplars` mark, and `borrowed` those that only other domains' do.
-    `spare` counts the exemplars past `MAX_SUPPORT`. `digest` covers everything that shapes the maps, so work saved
-    under it can be reused.
+    A family's `label` is its first class. `concepts` are those that `exemplars` mark, and `borrowed` those that only
+    other domains' do. `spare` counts the exemplars past `MAX_SUPPORT`. `digest` covers everything that shapes the
+    maps, so work saved under it can be reused.
     """
 
     label: str
@@ -25,11 +25,16 @@ class Group:
     phrase: str
     items: list[Item]
     exemplars: list[Exemplar]
-    own_marks: dict[str, dict[str, Mark]]
+    marked: dict[str, Exemplar]
     concepts: tuple[str, ...]
     borrowed: list[str]
     spare: int
     digest: str
+
+    @property
+    def labels(self) -> list[str]:
+        """The classes of its images."""
+        return sorted({record.label for _, record in self.items})
 
     def sample(self, size: int) -> list[Item]:
         """The images that the matcher learns from: a fixed random choice, outside any test split."""
@@ -53,7 +58,7 @@ def make_group(
     own = [exemplar for exemplar in allowed if exemplar.domain in (None, domain)]
     lacking = set(entry.concepts).difference(*(exemplar.marks for exemplar in own))
     lent = [
-        replace(exemplar, marks=marks)
+        replace(exemplar, marks=marks, absent=())
         for exemplar in allowed
         if (marks := {concept: mark for concept, mark in exemplar.marks.items() if concept in lacking})
     ]
@@ -69,8 +74,8 @@ def make_group(
             "\n".join(f"{record.sha256} {record.key}" for _, record in items),
         ]
     )
-    own_marks, spare = {exemplar.sha256: exemplar.marks for exemplar in here}, len(own + lent) - len(support)
-    return Group(entry.name, domain, entry.phrase, items, support, own_marks, concepts, borrowed, spare, digest)
+    marked, spare = {exemplar.sha256: exemplar for exemplar in here}, len(own + lent) - len(support)
+    return Group(entry.name, domain, entry.phrase, items, support, marked, concepts, borrowed, spare, digest)
 
 
 def on_test_image(exemplar: Exemplar) -> bool:
@@ -80,6 +85,7 @@ def on_test_image(exemplar: Exemplar) -> bool:
 
 def _at_most(exemplars: list[Exemplar], concepts: Sequence[str]) -> list[Exemplar]:
     """No more than `MAX_SUPPORT` exemplars, taken for each concept in turn so that a rare one keeps its marks."""
-    turns = zip_longest(*([exemplar for exemplar in exemplars if concept in exemplar.marks] for concept in concepts))
+    marking = ([exemplar for exemplar in exemplars if concept in exemplar.marks] for concept in concepts)
+    turns = zip_longest(*marking, [exemplar for exemplar in exemplars if exemplar.absent])
     chosen = set(list(dict.fromkeys(filter(None, chain(*turns))))[:MAX_SUPPORT])
     return [exemplar for exemplar in exemplars if exemplar in chosen]

@@ -10,7 +10,9 @@ from tide_annotate.building.saved import check_nothing_is_lost
 from tide_annotate.building.sources import choose_sources, nothing_to_go_on
 from tide_annotate.building.survey import Survey, survey
 from tide_annotate.building.workers import Workers
+from tide_annotate.exemplars import Generated
 from tide_annotate.vocabulary.choose import marked_lists
+from tide_annotate.vocabulary.families import first_classes
 from tide_annotate.vocabulary.files import concept_list
 from tide_schema.format import ConceptList, Exemplar, Provenance, Stage
 
@@ -71,11 +73,27 @@ def make_plan(request: Request, workers: Workers) -> Plan:
         return Plan(list(classes.values()), exemplars, provenance, Survey({}, []), [], faults, generated.failure)
 
     provenance = provenance.model_copy(update=transfer)
-    by_class, drawn = defaultdict(list), set(generated.exemplars)
-    for exemplar in exemplars:
-        by_class[exemplar.label] += [exemplar] if exemplar.marks else []
-    groups = []
-    for (label, domain), items in images.groups.items():
-        suited = [e for e in by_class[label] if e not in drawn or (label, domain) not in generated.unsuited]
-        groups.append(make_group(classes[label], domain, items, suited, provenance))
+    groups = _groups(classes, images, exemplars, generated, provenance)
     return Plan(list(classes.values()), exemplars, provenance, images, groups, faults, save_every=features.save_every)
+
+
+def _groups(
+    classes: dict[str, ConceptList],
+    images: Survey,
+    exemplars: list[Exemplar],
+    generated: Generated,
+    provenance: Provenance,
+) -> list[Group]:
+    """One group for each domain of each family, or class that has none."""
+    first, drawn = first_classes(classes), set(generated.exemplars)
+    serving, items = defaultdict(list), defaultdict(list)
+    for exemplar in exemplars:
+        if exemplar.marks or exemplar.absent:
+            serving[first[exemplar.label]].append(exemplar)
+    for (label, domain), of_class in images.groups.items():
+        items[first[label], domain] += of_class
+    groups = []
+    for label, domain in sorted(items):
+        suited = [e for e in serving[label] if e not in drawn or (e.label, domain) not in generated.unsuited]
+        groups.append(make_group(classes[label], domain, items[label, domain], suited, provenance))
+    return groups

@@ -26,6 +26,7 @@ class Request:
     limit: int | None
     concepts: Path | None
     marks: list[Path]
+    share_marks: bool
     exemplars_from: str | Path | None
     generator: str | None
     features: str | None

@@ -1,7 +1,6 @@
 """What is already in a build's folder: the set being replaced, and the work that a stopped build saved."""
 
 import shutil
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -67,7 +66,7 @@ class EarlierMaps:
             return
         self._set = open_set(out)
         for domain in self._set.manifest.domains:
-            same = [g for g in groups if g.domain == domain.name and domain.inputs.get(g.label) == g.digest]
+            same = [g for g in groups if g.domain == domain.name and domain.inputs.get(g.labels[0]) == g.digest]
             if not same:
                 continue
             try:
@@ -75,10 +74,8 @@ class EarlierMaps:
                 maps.maps.verify()
             except FormatError:
                 continue
-            rows = defaultdict(list)
-            for row, label in enumerate(maps.table["label"].to_pylist()):
-                rows[label].append(row)
-            self._rows |= {group.digest: rows[group.label] for group in same}
+            rows = {key: row for row, key in enumerate(maps.table["key"].to_pylist())}
+            self._rows |= {group.digest: [rows[record.key] for _, record in group.items] for group in same}
 
     def __contains__(self, group: Group) -> bool:
         return group.digest in self._rows

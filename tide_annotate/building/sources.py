@@ -14,6 +14,7 @@ from tide_annotate.exemplars import Generator
 from tide_annotate.language_model import SET_UP, SOURCE, answered_by
 from tide_annotate.vocabulary.asking import ask_concepts
 from tide_annotate.vocabulary.choose import library_lists
+from tide_annotate.vocabulary.families import first_classes
 from tide_schema.errors import TideError, listed
 from tide_schema.format import AnnotationSet, ConceptList, open_set
 from tide_schema.names import lookup
@@ -39,8 +40,11 @@ def choose_sources(request: Request, workers: Workers) -> Sources:
     diffusion = _uses_diffusion(request, replaced)
     set_aside = request.generator or (request.quality == "paper" and not request.marks)
     bundled = has_bundled_marks(listing) and not set_aside
-    inputs = gather_inputs(listing, request.concepts, request.marks, earlier, bundled)
-    drawn_by_user = {exemplar.label for exemplar in inputs.exemplars if exemplar.source == "generated"}
+    inputs = gather_inputs(listing, request.concepts, request.marks, earlier, bundled, request.share_marks)
+    if request.share_marks and not inputs.lists:
+        raise TideError("--share-marks needs parts to share. Give --marks, --concepts or --exemplars-from too.")
+    first = first_classes(inputs.lists)
+    drawn_by_user = {first[exemplar.label] for exemplar in inputs.exemplars if exemplar.source == "generated"}
 
     defaults = _kept_lists(request, replaced) | ({} if diffusion else library_lists(listing.classes))
     lists = inputs.lists | {
@@ -54,11 +58,13 @@ def choose_sources(request: Request, workers: Workers) -> Sources:
         lists |= asked
     if not lists:
         raise nothing_to_go_on(request, faults)
-    inputs = replace(inputs, lists=lists, exemplars=merged(inputs.exemplars, lists))
+    inputs, first = replace(inputs, lists=lists, exemplars=merged(inputs.exemplars, lists)), first_classes(lists)
 
     marked, classes = inputs.marked, listing.classes
     settled = {lookup(entry.name, classes) for entry in earlier.classes if entry.concepts} if earlier else set()
-    open_lists = [] if bundled else [lists[label] for label in classes if label in lists and label not in settled]
+    open_lists = (
+        [] if bundled else [lists[label] for label in classes if first.get(label) == label and label not in settled]
+    )
     unmarked = [entry for entry in open_lists if set(entry.concepts) - marked[entry.name]]
     if diffusion:
         from tide_annotate.diffusion.generate import DiffusionGenerator
@@ -81,7 +87,8 @@ def choose_sources(request: Request, workers: Workers) -> Sources:
         corrected = [e for e in open_lists if e.source.name in ("library", SOURCE) and e.name not in drawn_by_user]
         wanted = [entry for entry in open_lists if entry in unmarked or entry in corrected]
         # A benchmark's classes are known to mean what the library draws.
-        images = [] if listing.info.kind == "builtin" else [f for f in listing.files if f.domain in request.domains]
+        images = [] if listing.info.kind == "builtin" else listing.files
+        images = [replace(f, label=first[f.label]) for f in images if f.label in first and f.domain in request.domains]
         device = partial(workers.device, request.device)
         generator = DrawingGenerator(wanted, marked, replaced, images, request.language_model, device)
     return Sources(inputs, generator, faults)
@@ -131,4 +138,7 @@ def _kept_lists(request: Request, replaced: Sequence[AnnotationSet]) -> dict[str
 
 def _gives_way(given: ConceptList | None, default: ConceptList) -> bool:
     """Whether a class takes its default list: if it has no other, or its marks only name parts of that one."""
-    return given is None or (given.source.name == "marks" and all(lookup(c, default.concepts) for c in given.concepts))
+    if given is None:
+        return True
+    from_marks = given.source.name == "marks" and not given.family
+    return from_marks and all(lookup(concept, default.concepts) for concept in given.concepts)

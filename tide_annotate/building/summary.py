@@ -10,6 +10,7 @@ from tide_annotate.building.groups import MAX_SUPPORT, on_test_image
 from tide_annotate.building.plan import Plan
 from tide_annotate.building.request import Request
 from tide_annotate.building.sources import ways_to_cover
+from tide_annotate.vocabulary.families import first_classes
 from tide_schema.errors import listed
 from tide_schema.format import ConceptList, Skipped, open_set
 from tide_schema.images import BENCHMARKS, Benchmark, Listing
@@ -64,12 +65,13 @@ def summarise(path: Path, request: Request, plan: Plan, computed: int, seconds: 
     written, survey, listing = open_set(path), plan.survey, request.listing
     domains = written.manifest.domains
     visible = sum(written.domain(d.name).visible for d in domains)
-    marked = {(exemplar.label, concept) for exemplar in written.exemplars for concept in exemplar.marks}
-    classes = written.classes
+    first = first_classes({entry.name: entry for entry in plan.classes})
+    marked = {(first[exemplar.label], concept) for exemplar in plan.exemplars for concept in exemplar.marks}
+    classes = [entry for entry in plan.classes if first[entry.name] == entry.name]
     uncovered = {
         "Classes with no concepts": [entry.name for entry in classes if not entry.concepts],
         "Concepts with no exemplar, left not annotated": [
-            f"{entry.name}: {', '.join(missing)}"
+            f"{entry.family or entry.name}: {', '.join(missing)}"
             for entry in classes
             if (missing := [concept for concept in entry.concepts if (entry.name, concept) not in marked])
         ],
@@ -77,6 +79,8 @@ def summarise(path: Path, request: Request, plan: Plan, computed: int, seconds: 
     }
     notes = [f"{title}:{listed(items, 100)}" for title, items in uncovered.items() if items]
     notes += [ways_to_cover(request)] if notes else []
+    if request.marks and uncovered["Classes with no concepts"]:
+        notes.append("  If the classes all have the same parts, add --share-marks, and your marks will serve them all.")
     findings = {
         "Marked test images, from which no training or validation image's map is learnt": [
             exemplar.key for exemplar in plan.exemplars if on_test_image(exemplar)
@@ -105,7 +109,7 @@ def summarise(path: Path, request: Request, plan: Plan, computed: int, seconds: 
     notes += [plan.failure] if plan.failure else []
     images, maps = sum(d.images for d in domains), sum(d.maps for d in domains)
     remarks = survey.skipped, survey.duplicates, notes
-    return Built(path, images, maps, visible, computed, seconds, *remarks, len(written.exemplars), request.out)
+    return Built(path, images, maps, visible, computed, seconds, *remarks, len(plan.exemplars), request.out)
 
 
 def _agreement(entry: ConceptList, marked: set[tuple[str, str]]) -> str:

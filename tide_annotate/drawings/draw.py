@@ -1,5 +1,6 @@
 """`draw`: write a dataset's drawings to a folder for editing, or give the prompts that ask for them."""
 
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,8 +72,16 @@ def draw(
     lists = bundled_lists(info, classes) or library_lists(classes)
     if concepts:
         lists |= read_concepts(Path(concepts), classes, Stage(name="file"), problems)
+    problems += [
+        f"the family {entry.family!r} needs a name that a folder can have"
+        for entry in lists.values()
+        if entry.family and not re.fullmatch(r"\w[\w.]*", entry.family)
+    ][:1]
     if problems:
         raise TideError(f"The concepts need fixing:{listed(problems, 100)}")
+    # A family is drawn once, in a folder of its own name.
+    classes = list(dict.fromkeys((label in lists and lists[label].family) or label for label in classes))
+    lists = {(name := entry.family or label): entry.model_copy(update={"name": name}) for label, entry in lists.items()}
     kept = [label for label in classes if any((folder / label).glob("*.svg"))]
     wanted = [label for label in classes if label not in kept and (label not in lists or lists[label].concepts)]
     sources = {label: found for label in wanted if not language_model and (found := _in_library(lists.get(label)))}

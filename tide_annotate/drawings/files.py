@@ -1,6 +1,6 @@
 """The user's own drawings, among the paths given as marks."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tide_annotate.drawings.render import Drawing, render
@@ -23,15 +23,20 @@ def split_drawings(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
 
 
 def read_drawings(
-    files: Collection[Path], classes: Collection[str], lists: Mapping[str, ConceptList], problems: list[str]
+    files: Collection[Path],
+    classes: Collection[str],
+    lists: Mapping[str, ConceptList],
+    problems: list[str],
+    families: Mapping[str, Sequence[str]],
 ) -> list[Exemplar]:
-    """An exemplar for each file, of the class that its folder names. What is wrong goes to `problems`."""
+    """An exemplar for each file, of the class or family that its folder names. What is wrong goes to `problems`."""
     labels, strangers = {}, set()
     # With one class and one folder of drawings, the folder may have any name.
     only = next(iter(classes)) if len(classes) == len({file.parent for file in files}) == 1 else None
     for file in files:
         folder = file.absolute().parent.name
-        if label := lookup(folder, classes) or only:
+        family = families.get(lookup(folder, families) or "*", [None])
+        if label := lookup(folder, classes) or family[0] or only:
             labels[file] = label
         else:
             strangers.add(f"{file.parent}: the dataset has no class {folder!r}{nearest(folder, classes)}")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def known_class(entry: ConceptList) -> LibraryClass | None:
     """The library's class for a concept list, by its phrase or else its name."""
-    return library_class(entry.phrase) or library_class(entry.name)
+    return library_class(entry.phrase) or library_class(entry.family or entry.name)
 
 
 @dataclass(frozen=True)

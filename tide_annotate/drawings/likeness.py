@@ -23,10 +23,11 @@ from tide_vision import DEFAULT_BACKBONE, Inference, load_backbone
 
 PROTOTYPES = FOLDER / "prototypes.safetensors"
 IMAGES = 8
-"""How many images of a class and domain are compared."""
+"""The most images of a class and domain that are compared."""
 MOST_CLOSER = 2
 """The images may be closer to this many of the library's classes than to their own drawings."""
 
+_FIRST = 3
 _SIDE = 224
 
 
@@ -37,16 +38,20 @@ class Prototypes:
         self._device = device
         self._network = Inference(load_backbone(DEFAULT_BACKBONE, _SIDE).to(device))
 
-    def of(self, pictures: Sequence[Image.Image]) -> torch.Tensor:
-        """(channel,) float32 of unit length: the pictures' mean CLS token beside their mean patch."""
+    def embed(self, pictures: Sequence[Image.Image]) -> torch.Tensor:
+        """(picture, channel) float32: the direction of each picture's CLS token, beside that of its mean patch."""
 
-        def embed(picture: Image.Image) -> torch.Tensor:
+        def one(picture: Image.Image) -> torch.Tensor:
             pixels = torch.from_numpy(np.array(picture.resize((_SIDE, _SIDE))))
             patches, token = self._network(pixels.permute(2, 0, 1)[None])
             return F.normalize(torch.cat([token, patches.mean(1)])).flatten().cpu()
 
         with image_pool(self._device) as pool:
-            return F.normalize(torch.stack(pool.each(embed, pictures)).mean(0), dim=0)
+            return torch.stack(pool.each(one, pictures))
+
+    def of(self, pictures: Sequence[Image.Image]) -> torch.Tensor:
+        """(channel,) float32 of unit length: the pictures' mean."""
+        return F.normalize(self.embed(pictures).mean(0), dim=0)
 
     def of_library(self, entry: LibraryClass) -> torch.Tensor:
         """The prototype of a library class's drawings."""
@@ -69,10 +74,15 @@ def unsuited_groups(
         for (label, domain), files in groups.items():
             if label not in own:
                 own[label] = prototypes.of([load_picture(drawing.picture or b"") for drawing in drawings[label]])
-            if pictures := list(islice(_readable([file for file in files if file.split != "test"] or files), IMAGES)):
-                images = prototypes.of(pictures)
-                if (library @ images > own[label] @ images).sum() > MOST_CLOSER:
-                    unsuited.add((label, domain))
+            pictures = _readable([file for file in files if file.split != "test"] or files)
+            images, closer = torch.zeros(0, library.shape[1]), 0
+            # Most classes are settled by their first few images, which are then closest to their own drawings.
+            for count in (_FIRST, IMAGES - _FIRST):
+                if (closer or not len(images)) and (more := list(islice(pictures, count))):
+                    images = torch.cat([images, prototypes.embed(more)])
+                    closer = int((library @ images.mean(0) > own[label] @ images.mean(0)).sum())
+            if closer > MOST_CLOSER:
+                unsuited.add((label, domain))
             advance(1)
     return unsuited
 

@@ -11,13 +11,17 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from tide_annotate.building.gather import has_bundled_marks
 from tide_annotate.building.survey import chosen_domains
 from tide_annotate.building.workers import Workers
+from tide_annotate.bundled import LIBRARY_DRAWINGS
 from tide_annotate.marks.sources import Sources, remembered_sources
+from tide_annotate.vocabulary.families import WHOLE_DATASET, first_classes
 from tide_schema.errors import TideError, listed
 from tide_schema.format import FORMAT_NAME, AnnotationSet, json_id, layout, open_set
 from tide_schema.images import SUFFIXES, ImageFile, Listing, UnreadableImage, dataset_of, find_images, list_images
 from tide_schema.runtime import as_list, log, map_ahead, progress
+from tide_vision import DEFAULT_BACKBONE, describe_backbone
 
 _POOL = 16
 """How many images are compared for each one that is chosen."""
@@ -50,6 +54,7 @@ def suggest(
     """Copy `count` images of each class and domain into `out`, keeping whatever is there.
 
     For a dataset they are typical and varied; for a set, the unmarked images that it annotated least confidently.
+    A set's family counts as one class.
     Images of a test split are never chosen.
     """
     if count < 1:
@@ -87,11 +92,14 @@ def _as_set(dataset: str | Path) -> AnnotationSet | None:
 
 def _worst(annotations: AnnotationSet, domains: list[str], count: int, data: str | Path | None) -> list[ImageFile]:
     marked, ranked = {exemplar.sha256 for exemplar in annotations.exemplars}, defaultdict(list)
+    first = first_classes({entry.name: entry for entry in annotations.classes})
     for name in (name for name in annotations.domains if name in domains):
         maps = annotations.domain(name)
         for record, confidence in zip(maps.images, maps.table["confidence"].to_pylist(), strict=True):
             if record.sha256 not in marked and record.split != "test":
-                ranked[name, record.label].append((sum(confidence) / max(len(confidence), 1), record.key, record))
+                ranked[name, first[record.label]].append(
+                    (sum(confidence) / max(len(confidence), 1), record.key, record)
+                )
     records = [record for group in ranked.values() for *_, record in sorted(group)[:count]]
     return find_images(annotations, records, data)
 
@@ -155,17 +163,21 @@ def _next_command(listing: Listing, annotations: AnnotationSet | None, domains: 
     else:
         words += [listing.info.name, *(["--data", str(listing.folder)] if listing.folder else [])]
     if annotations:
+        words += ["--share-marks"] if annotations.classes[0].family == WHOLE_DATASET else []
         domains = [name for name in listing.domains if name in annotations.domains]
     options: list[tuple[str, object]] = [("--domain", name) for name in domains if domains != listing.domains]
     if annotations:
         sources, provenance = _sources(annotations, folder), annotations.manifest.provenance
         features, usual = provenance.features, "dift" if provenance.quality == "paper" else "dinov2"
+        default, drawn = describe_backbone(DEFAULT_BACKBONE).repo, LIBRARY_DRAWINGS in provenance.exemplars
         options += [
             ("--limit", _limit(listing, annotations)),
             ("--concepts", sources.concepts),
             ("--exemplars-from", sources.exemplars_from),
             ("--quality", provenance.quality != "best" and provenance.quality),
             ("--features", features and features.name in {"dinov2", "dift"} - {usual} and features.name),
+            ("--backbone", features and features.name != "dift" and features.model != default and features.model),
+            ("--generator", has_bundled_marks(listing) and drawn and "svg"),
             ("--out", annotations.folder),
             *(("--marks", path) for path in sources.marks),
         ]

@@ -55,6 +55,8 @@ def marked_lists(exemplars: Iterable[Exemplar]) -> dict[str, ConceptList]:
     """By class, the names in its marks, in alphabetical order."""
     names, makers = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
     for exemplar in exemplars:
+        if not exemplar.marks:
+            continue
         names[exemplar.label] |= exemplar.marks.keys()
         makers[exemplar.label] |= {mark.made_by for mark in exemplar.marks.values()}
     return {

@@ -132,6 +132,8 @@ class ConceptList(_Model):
     """The class in plain words, for prompts."""
     concepts: list[Name]
     source: Stage
+    family: Name | None = None
+    """The classes of one family have the same concepts, and the exemplars of each serve them all."""
     agreement: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
     """By concept, how well its exemplars agree with each other, where that was checked."""
 
