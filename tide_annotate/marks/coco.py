@@ -1,10 +1,11 @@
 """Read COCO marks: polygons, RLE, boxes and keypoints.
 
 A category's name is the concept and its supercategory the class. If it has keypoints, those are the concepts.
+An image's `neg_category_ids` are the categories that it does not show.
 """
 
 from collections import defaultdict
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,8 @@ class _Image(_Entry):
     height: NonNegativeInt | None = None
     sha256: Sha256 | None = None
     fingerprint: Sha256 | None = None
+    neg_category_ids: list[str] | None = None
+    not_annotated_category_ids: list[str] | None = None
 
 
 class _Category(_Entry):
@@ -44,6 +47,10 @@ class _Category(_Entry):
     name: str
     supercategory: str | None = None
     keypoints: list[str] | None = None
+
+    @property
+    def concepts(self) -> list[str]:
+        return self.keypoints or [self.name]
 
 
 class _Runs(BaseModel):
@@ -81,7 +88,7 @@ def first_fault(error: ValidationError) -> str:
 
 
 def read_coco(content: Any, file: Path, problems: list[str]) -> list[MarkedPicture]:
-    """The marked pictures of a parsed COCO file."""
+    """The pictures of a parsed COCO file, with or without marks."""
     coco = _File.model_validate(content)
     if len(coco.annotations) > MAX_ANNOTATIONS:
         raise ValueError(f"more than the limit of {MAX_ANNOTATIONS:,} annotations")
@@ -108,6 +115,19 @@ def read_coco(content: Any, file: Path, problems: list[str]) -> list[MarkedPictu
         if not kept or len(kept) < len(found):
             empty.append(f"{file}, {'a piece of ' if kept else ''}annotation {number} ({category.name!r} on {name})")
     warn_skipped("shapes with no area or no visible point", empty)
+    unlisted = []
+    for image in coco.images:
+        for denied in image.neg_category_ids or ():
+            if denied in categories:
+                shapes[image.id] += [Shape(name, labels[denied], "absent") for name in categories[denied].concepts]
+            else:
+                unlisted.append(f"{file}: {names[image.id]}: no category has the id {denied}")
+    warn_skipped("entries of neg_category_ids", unlisted)
+
+    @cache
+    def vocabulary(*unknown: str) -> frozenset[str]:
+        return frozenset(name for key in categories.keys() - unknown for name in categories[key].concepts)
+
     pictures = coco_pictures(file, list(names.values()))
     return [
         MarkedPicture(
@@ -119,9 +139,9 @@ def read_coco(content: Any, file: Path, problems: list[str]) -> list[MarkedPictu
             sha256=image.sha256,
             fingerprint=image.fingerprint,
             optional=True,
+            vocabulary=vocabulary(*image.not_annotated_category_ids or ()),
         )
         for image in coco.images
-        if shapes[image.id]
     ]
 
 

@@ -20,19 +20,22 @@ _WHAT_IS_READ = (
 )
 
 
-def read_marks(paths: Iterable[Path], problems: list[str]) -> list[MarkedPicture]:
-    """The marked pictures in COCO and LabelMe files, or in folders of them. What is wrong goes to `problems`."""
+def read_marks(paths: Iterable[Path], problems: list[str], blank: bool = False) -> list[MarkedPicture]:
+    """The marked pictures in COCO and LabelMe files, or in folders of them. What is wrong goes to `problems`.
+
+    With `blank`, also the pictures that those files list with no mark.
+    """
     pictures, unmarked, known = [], [], len(problems)
     for path in paths:
         files = [f for fs in walk(path, frozenset({".json"})).values() for f in fs] if path.is_dir() else [path]
         read = [found for file in files if (found := _read(file, problems)) is not None]
         if not read:
             problems.append(f"{path}: holds no marks. {_WHAT_IS_READ}")
-        elif not any(read):
+        elif not any(picture.shapes for found in read for picture in found):
             unmarked.append(f"{path}: holds no marks; it has no shape with an area")
-        pictures += [picture for found in read for picture in found]
+        pictures += [picture for found in read for picture in found if blank or picture.shapes]
     if len(problems) == known:
-        if pictures:
+        if any(picture.shapes for picture in pictures):
             warn_skipped("paths with no marks", unmarked)
         else:
             problems += unmarked

@@ -1,5 +1,9 @@
-"""Read LabelMe marks: polygons, rectangles, circles, points, lines and masks. A shape's label is the concept."""
+"""Read LabelMe marks: polygons, rectangles, circles, points, lines and masks. A shape's label is the concept.
 
+A picture's flag such as `no wheel`, when it is ticked, says that the concept is not in the picture.
+"""
+
+import re
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -9,6 +13,7 @@ from tide_annotate.marks.locate import labelme_picture
 from tide_annotate.marks.shapes import Form, MarkedPicture, Shape, warn_skipped
 from tide_schema.images import UnreadableImage, load_picture
 
+_ABSENT = re.compile(r"no[\s_-]+(.+)", re.IGNORECASE)
 _FORMS: dict[str, Form] = {
     "polygon": "polygon",
     "oriented_rectangle": "rotated box",
@@ -38,10 +43,11 @@ class _File(BaseModel):
     imageData: Base64Bytes | None = None
     imageWidth: PositiveInt | None = None
     imageHeight: PositiveInt | None = None
+    flags: dict[str, Any] | list[Any] | None = None
 
 
 def read_labelme(content: Any, file: Path, problems: list[str]) -> list[MarkedPicture]:
-    """The marked picture of a parsed LabelMe file, unless it has no shape."""
+    """The picture of a parsed LabelMe file, with or without marks."""
     saved = _File.model_validate(content)
     shapes, empty = [], []
     for number, shape in enumerate(saved.shapes, 1):
@@ -54,10 +60,13 @@ def read_labelme(content: Any, file: Path, problems: list[str]) -> list[MarkedPi
         except (ValueError, UnreadableImage) as error:
             problems.append(f"{where}: {error}")
     warn_skipped("shapes with no area", empty)
+    for flag, ticked in saved.flags.items() if isinstance(saved.flags, dict) else ():
+        if ticked is True and (denied := _ABSENT.fullmatch(flag.strip())):
+            shapes.append(Shape(denied[1], None, "absent"))
     size = (saved.imageWidth, saved.imageHeight) if saved.imageWidth and saved.imageHeight else None
     name = PureWindowsPath(saved.imagePath).as_posix()
     picture = labelme_picture(file, name) or saved.imageData or None
-    return [MarkedPicture(file, name, shapes, size, picture)] if shapes else []
+    return [MarkedPicture(file, name, shapes, size, picture)]
 
 
 def _shape(shape: _Shape) -> Shape:

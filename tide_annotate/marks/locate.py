@@ -9,9 +9,10 @@ from urllib.parse import unquote
 
 from tide_annotate.marks.shapes import MarkedPicture
 from tide_schema.errors import TideError
-from tide_schema.images import SPLITS, Finder, ImageFile, Listing, Wanted
+from tide_schema.images import SPLITS, Finder, ImageFile, Listing, Wanted, split_of
 from tide_schema.names import canonical, lookup, nearest
 
+_SPLITS = set(SPLITS.values())
 _HINTS = 20
 _KEYS_COMPARED = 5000
 _ROBOFLOW_NAME = re.compile(r"(.+)_[A-Za-z]{3,4}\.rf\.[0-9A-Za-z]+\.\w+")
@@ -69,7 +70,7 @@ class Locator:
             depth
             for name in names
             for depth, folder in enumerate(reversed(name.split("/")[:-1]))
-            if self._meanings(folder) - set(SPLITS.values())
+            if self._meanings(folder) - _SPLITS
         }
 
     def original(self, marked: MarkedPicture, content: bytes | None, labels: set[str]) -> ImageFile | None:
@@ -119,17 +120,19 @@ class Locator:
         return files
 
     def _meanings_of(self, folder: str) -> set[str]:
-        """The class, domain and split that a folder's name stands for."""
-        names = lookup(folder, self._classes), lookup(folder, self._domains), SPLITS.get(canonical(folder))
-        return {name for name in names if name}
+        """The class, domain and split that a folder's name stands for. The class `test_tube` is no split."""
+        names = [lookup(folder, self._classes), lookup(folder, self._domains)]
+        split = SPLITS.get(canonical(folder)) if any(names) else split_of(folder)
+        return {name for name in (*names, split) if name}
 
     def _fits(self, file: ImageFile, folders: tuple[str, ...]) -> bool:
         """Whether the last folders of a path name no other class, domain or split than the file's."""
         for depth, folder in enumerate(reversed(folders)):
-            named = self._meanings(folder) - (set() if file.split else set(SPLITS.values()))
+            named = self._meanings(folder) - (set() if file.split else _SPLITS)
             if named and depth < file.key.count("/") and not named & {file.label, file.domain, file.split}:
                 return False
-            if depth in self._telling and not self._meanings(folder):
+            # Among classes or domains, `bullet_train` is one that the dataset lacks.
+            if depth in self._telling and not self._meanings(folder) - _SPLITS and canonical(folder) not in SPLITS:
                 return False
         return True
 

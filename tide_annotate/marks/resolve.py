@@ -49,8 +49,11 @@ class MarkResolver:
         self._spellings: dict[tuple[str, str], str] = {}
         self._skipped: dict[str, list[str]] = defaultdict(list)
 
-    def exemplars(self, pictures: Iterable[MarkedPicture]) -> list[Exemplar]:
+    def exemplars(self, pictures: Iterable[MarkedPicture], keep_pictures: bool = True) -> list[Exemplar]:
         """One exemplar for each marked picture and class. What is wrong goes to `problems`.
+
+        A concept that has a shape on a picture is not absent there, whatever else is said. For a class with no fixed
+        list, `absent` may hold names that are no concepts, in any order.
 
         A COCO file's marks on other images or classes than the dataset's are skipped and named, unless nothing is left.
         """
@@ -65,7 +68,8 @@ class MarkResolver:
                     try:
                         for new in self._resolve(marked):
                             identity = (new.label, new.domain, new.sha256)
-                            found[identity] = self._joined(found[identity], new) if identity in found else new
+                            joined = self._joined(found[identity], new) if identity in found else new
+                            found[identity] = joined if keep_pictures else replace(joined, picture=None)
                     except TideError as error:
                         skip = marked.optional and isinstance(error, NotInDataset)
                         notes = self._skipped["marked pictures"] if skip else self._problems
@@ -81,8 +85,11 @@ class MarkResolver:
 
     def _without_groupings(self, pictures: list[MarkedPicture]) -> list[MarkedPicture]:
         """One file's pictures, less its supercategories if those are not classes but groups, such as `vehicle`."""
-        stated = {shape.label for marked in pictures for shape in marked.shapes if shape.label}
+        stated = {
+            shape.label for marked in pictures for shape in marked.shapes if shape.label and shape.form != "absent"
+        }
         folders = {fold(PurePosixPath(marked.name).parent.name) for marked in pictures}
+        stated = stated or {shape.label for marked in pictures for shape in marked.shapes if shape.label}
         if not stated or any(self._classes_named(label) or fold(label) in folders for label in stated):
             return pictures
         return [replace(p, shapes=[replace(shape, label=None) for shape in p.shapes]) for p in pictures]
@@ -90,12 +97,14 @@ class MarkResolver:
     def _resolve(self, marked: MarkedPicture) -> list[Exemplar]:
         shapes = [self._with_class(shape) for shape in marked.shapes]
         stated = {shape.label: self._classes_named(shape.label) for shape in shapes if shape.label}
-        picture, size = self._picture(marked, set().union(*stated.values()))
-        unlabelled = [shape for shape in shapes if not shape.label]
+        # A file may deny the parts of every other class, so absences say nothing of the picture's own.
+        drawn = [shape for shape in shapes if shape.form != "absent"]
+        picture, size = self._picture(marked, {c for shape in drawn if shape.label for c in stated[shape.label]})
+        unlabelled = [shape for shape in drawn or shapes if not shape.label]
         folder = self._class_named((marked.file.absolute().parent / marked.name).parent.name) or ""
         default = picture.label or folder or (self._guess_class(unlabelled) if unlabelled else "")
         grouped: dict[str, dict[str, list[Shape]]] = defaultdict(lambda: defaultdict(list))
-        for shape in shapes:
+        for shape in drawn:
             name = shape.label or default
             classes = stated.get(name, [default])
             if not classes:
@@ -108,15 +117,32 @@ class MarkResolver:
                     grouped[label][concept].append(shape)
         exemplars = []
         outside: list[Shape] = []
-        for label, concepts in grouped.items():
-            drawn = {concept: draw_mark(parts, size, "user", outside) for concept, parts in concepts.items()}
-            if marks := {concept: mark for concept, mark in drawn.items() if mark}:
+        for label in list(grouped) or filter(None, [default]):
+            marks = {
+                c: mark for c, parts in grouped[label].items() if (mark := draw_mark(parts, size, "user", outside))
+            }
+            denied = [s for s in shapes if s.form == "absent" and (not s.label or label in stated[s.label])]
+            absent = tuple(concept for concept in self._absent(marked, label, denied) if concept not in marks)
+            if marks or absent:
                 key = picture.key if picture.label else f"{label}/{picture.key}"
-                exemplars.append(replace(picture, label=label, key=key, marks=marks))
+                exemplars.append(replace(picture, label=label, key=key, marks=marks, absent=absent))
         for shape in outside:
             note = f"{marked.file}: {marked.name}: a shape of {shape.concept!r} lies outside the picture"
             self._skipped["shapes"].append(note)
         return exemplars
+
+    def _absent(self, marked: MarkedPicture, label: str, shapes: list[Shape]) -> list[str]:
+        """The concepts that `shapes` deny. A name that the class lacks is no fault: flags have other uses too."""
+        if label not in self._lists:
+            return list({fold(shape.concept): concept_name(shape.concept) for shape in shapes}.values())
+        known = self._lists[label].concepts
+        found = {shape.concept: lookup(shape.concept, known) for shape in shapes}
+        self._skipped["absences"] += [
+            f"{marked.file}: the class {label!r} has no concept {name!r}{nearest(name, known)}"
+            for name, concept in found.items()
+            if not concept and not marked.optional
+        ]
+        return [concept for concept in known if concept in found.values()]
 
     def _skip_class(self, marked: MarkedPicture, reason: str) -> None:
         notes = self._skipped["marks of other classes"] if marked.optional else self._problems
@@ -185,7 +211,9 @@ class MarkResolver:
         for concept in earlier.marks.keys() & later.marks.keys():
             if (earlier.marks[concept].mask != later.marks[concept].mask).any():
                 raise TideError(f"{concept!r} is marked differently on this picture in another file; keep one")
-        return replace(earlier, marks=earlier.marks | later.marks)
+        marks = earlier.marks | later.marks
+        absent = tuple(concept for concept in dict.fromkeys(earlier.absent + later.absent) if concept not in marks)
+        return replace(earlier, marks=marks, absent=absent)
 
 
 def _read(path: Path) -> bytes:
@@ -198,12 +226,13 @@ def _read(path: Path) -> bytes:
 def _checked_size(marked: MarkedPicture, picture: Exemplar) -> tuple[int, int]:
     """The size that the coordinates refer to, which must have the upright picture's proportions."""
     width, height = marked.size or (picture.width, picture.height)
-    if abs(width * picture.height / (height * picture.width) - 1) > 0.05:
+    drawn = [shape for shape in marked.shapes if shape.form != "absent"]
+    if drawn and abs(width * picture.height / (height * picture.width) - 1) > 0.05:
         raise TideError(
             f"marked at {width} x {height}, but the upright picture is {picture.width} x {picture.height}; "
             "if it has an EXIF rotation, mark it in a tool that applies it, and if the tool resized it, "
             "keep the exported pictures with the marks"
         )
-    if all(len(shape.points) and np.max(shape.points) <= 1 for shape in marked.shapes):
+    if drawn and all(len(shape.points) and np.max(shape.points) <= 1 for shape in drawn):
         raise TideError("its coordinates are fractions of the picture's size; give them in pixels")
     return width, height

@@ -13,7 +13,7 @@ from tide_schema.errors import listed
 from tide_schema.format import MAP_SIZE, Mark, MarkKind
 from tide_schema.runtime import log
 
-Form = Literal["polygon", "rectangle", "rotated box", "circle", "points", "line", "raster"]
+Form = Literal["polygon", "rectangle", "rotated box", "circle", "points", "line", "raster", "absent"]
 Point = tuple[float, float]
 
 _KINDS: dict[Form, MarkKind] = {"rectangle": "box", "rotated box": "box", "points": "points", "line": "points"}
@@ -28,7 +28,8 @@ class Shape:
 
     A rectangle has two corners, a rotated box four, and a circle its centre and a point of its rim. A `raster` is a
     grey picture, white on the part, that fills the rectangle of `points`, or the whole picture if there are none.
-    It may be given as a call, so that it is decoded only if it is drawn.
+    It may be given as a call, so that it is decoded only if it is drawn. The form `absent` says that the
+    concept is not in the picture.
     """
 
     concept: str
@@ -58,7 +59,8 @@ class MarkedPicture:
     """The shapes on one picture, and what their `file` says of that picture. `name` is a POSIX path.
 
     `picture` is the picture's path or its embedded bytes, if it came with the marks. `optional` is true in a file
-    that may cover more images than the dataset holds.
+    that may cover more images than the dataset holds. `vocabulary` has the names that could have been marked on the
+    picture, if the file lists them.
     """
 
     file: Path
@@ -69,10 +71,18 @@ class MarkedPicture:
     sha256: str | None = None
     fingerprint: str | None = None
     optional: bool = False
+    vocabulary: frozenset[str] | None = None
 
 
-class _PackedMark(Mark):
-    """A mark that keeps one bit a cell, so that a whole dataset's marks fit in memory."""
+class DrawnMark(Mark):
+    """A mark that keeps one bit a cell, so that a whole dataset's marks fit in memory.
+
+    `points` are those of its points and lines, as fractions of the picture's width and height.
+    """
+
+    def __init__(self, mask: np.ndarray, kind: MarkKind, made_by: str, points: Sequence[Point] = ()) -> None:
+        super().__init__(mask, kind, made_by)
+        self.points = points
 
     @property
     def mask(self) -> np.ndarray:
@@ -106,7 +116,8 @@ def draw_mark(
         elif outside is not None:
             outside.append(shape)
     kind: MarkKind = "points" if "points" in kinds else "box" if "box" in kinds else "mask"
-    return _PackedMark(mask, kind, made_by) if kinds else None
+    points = [(x / size[0], y / size[1]) for s in shapes if _KINDS.get(s.form) == "points" for x, y in s.points]
+    return DrawnMark(mask, kind, made_by, points) if kinds else None
 
 
 def _cover(shape: Shape, size: tuple[int, int]) -> tuple[tuple[slice, slice], np.ndarray]:

@@ -59,7 +59,7 @@ def _about(marked: Marked) -> str:
     facts = [
         "picture not found" if marked.picture is None else None,
         {"dataset": None, "generated": "generated", "own": "own picture"}[exemplar.source],
-        f"marks: {makers or 'none'}",
+        f"marks: {makers or ('only absences' if exemplar.absent else 'none')}",
         exemplar.prompt,
     ]
     return " · ".join(filter(None, facts))
@@ -80,7 +80,7 @@ def _index(annotation_set: AnnotationSet, exemplars: Sequence[Marked], entries: 
         exemplar = marked.exemplar
         marks = [exemplar.marks.get(concept) for concept in marked.label.concepts]
         states, kinds = (
-            [_STATES[True if mark else None] for mark in marks],
+            [_STATES[present] for present in marked.present],
             [mark and mark.kind for mark in marks],
         )
         place = [exemplar.key, domains.get(exemplar.domain), labels[exemplar.label]]

@@ -101,7 +101,7 @@ function partOf(item, position) {
   const state = STATES[item.states[position]];
   const value = item.values[position];
   const words = item.about
-    ? (value ?? "not marked")
+    ? (value ?? (state === "hidden" ? "marked as not visible" : "not marked"))
     : state === "unknown"
       ? "not annotated"
       : (state === "hidden" ? "not visible " : "") + value.toFixed(2);

@@ -84,8 +84,7 @@ def _cell(item: Marked | Entry, loaders: dict[str, Loader]) -> Cell:
         return Cell(item.tile(loaders[item.key]), item.present, caption, item.score)
     exemplar = item.exemplar
     caption = f"{exemplar.domain or exemplar.source} · {PurePosixPath(exemplar.key).name}"
-    present = [concept in exemplar.marks or None for concept in item.label.concepts]
-    return Cell(item.tile(), present, caption, framed=True)
+    return Cell(item.tile(), item.present, caption, framed=True)
 
 
 def write_sheets(folder: Path, sheets: Sequence[tuple[str, str, Plan]], loaders: dict[str, Loader]) -> None:

@@ -203,7 +203,9 @@ def _sources(annotations: AnnotationSet, folder: Path) -> Sources:
         if gone := [path for path in others if not Path(path).exists()]:
             log.warning(f"The command leaves out these marks of the set, which are no longer there:{listed(gone)}")
         return replace(sources, marks=[path for path in others if path not in gone])
-    marked = [e.key for e in annotations.exemplars if any(mark.made_by == "user" for mark in e.marks.values())]
+    marked = [
+        e.key for e in annotations.exemplars if e.absent or any(mark.made_by == "user" for mark in e.marks.values())
+    ]
     stages = [*annotations.manifest.provenance.exemplars, *(entry.source for entry in annotations.classes)]
     if (
         annotations.folder

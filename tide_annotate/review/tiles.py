@@ -116,6 +116,12 @@ class Marked:
     picture: bytes | None
     map_size: int
 
+    @property
+    def present(self) -> list[bool | None]:
+        """For each concept of the class, whether it is marked as visible or as absent; None if neither."""
+        known = dict.fromkeys(self.exemplar.absent, False) | dict.fromkeys(self.exemplar.marks, True)
+        return [known.get(concept) for concept in self.label.concepts]
+
     def tile(self) -> Tile:
         masks = {concept: mark.mask for concept, mark in self.exemplar.marks.items()}
         load = self._grey if self.picture is None else partial(load_picture, self.picture)

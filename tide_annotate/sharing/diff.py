@@ -175,14 +175,18 @@ def _changed_exemplars(a: AnnotationSet, b: AnnotationSet) -> Iterator[str]:
     for picture, exemplar in sorted((before | after).items()):
         old, new = before.get(picture), after.get(picture)
         if old is None or new is None:
-            yield f"{exemplar.key!r}: {'added' if new else 'removed'}, with {[*exemplar.marks]}"
+            yield f"{exemplar.key!r}: {'added' if new else 'removed'}, with {_marked(exemplar)}"
         elif old.content_id != new.content_id:
             redrawn = [
                 f"redrew {name!r}"
                 for name, mark in new.marks.items()
                 if (was := old.marks.get(name)) and (was.kind != mark.kind or (was.mask != mark.mask).any())
             ]
-            yield f"{exemplar.key!r}: {', '.join([*_added_and_removed([*old.marks], [*new.marks]), *redrawn])}"
+            yield f"{exemplar.key!r}: {', '.join([*_added_and_removed(_marked(old), _marked(new)), *redrawn])}"
+
+
+def _marked(exemplar: Exemplar) -> list[str]:
+    return [*exemplar.marks, *(f"no {concept}" for concept in exemplar.absent)]
 
 
 def _added_and_removed(old: list[str], new: list[str]) -> list[str]:
