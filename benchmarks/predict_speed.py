@@ -30,8 +30,9 @@ def main(run: Path, folder: Path, images: int = 160, rounds: int = 3, cpu_time: 
     files = found[:: max(1, len(found) // images)][:images]
     size, backbone = model.info.recipe.image_size, model.info.backbone
     bare = AutoModel.from_pretrained(backbone.repo, revision=backbone.revision, dtype=torch.float32).eval()
-    batches = torch.randn(len(files), 3, size, size).split(model.encoder(cached=False).batch_size)
+    batches = torch.randn(len(files), 3, size, size).split(8)
     sides = {"bare": lambda: [len(bare(batch)) for batch in batches], "predict": lambda: predict(model, files)}
+    predict(model, files[:2]), bare(batches[0])  # Both warm up.
     clock = time.process_time if cpu_time else time.perf_counter
     seconds, outputs = {name: [] for name in sides}, {}
     for _ in range(rounds):

@@ -109,4 +109,4 @@ class BackboneFeatures:
         backbone = load_backbone(self._name)
         if not backbone.patch:
             raise TideError(f"{self._name} is a CNN, whose grid is too coarse for maps. Use a ViT, or the default.")
-        return Inference(backbone.to(self._device))
+        return Inference(backbone.to(self._device), exact_start=False)

@@ -30,7 +30,7 @@ class Encoder:
         self.run = Inference(backbone)
         self.cache = FeatureCache(backbone, f"{image_size} {self.run.precision}") if cached else None
         # A transformer's small batches stay in a CPU's cache.
-        self.batch_size = 8 if self.device.type == "cpu" and backbone.patch else 64
+        self.batch_size = max(4, torch.get_num_threads()) if self.device.type == "cpu" and backbone.patch else 64
         self._hashes: dict[ImageFile, str] = {}
 
     @property

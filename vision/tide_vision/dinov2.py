@@ -15,6 +15,7 @@ DEPTH = 12
 PUBLISHED_SIDE = 37
 _HEAD_WIDTH = 64
 _EPSILON = 1e-6
+_gelu_ = torch.ops.aten.gelu_  # In place: on a CPU, fresh memory of that size costs more than the function.
 
 
 class _Block(nn.Module):
@@ -29,7 +30,8 @@ class _Block(nn.Module):
         heads = self.attend(self.norm1(tokens)).unflatten(2, (3, -1, _HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
         attended = F.scaled_dot_product_attention(heads[0], heads[1], heads[2]).transpose(1, 2).flatten(2)
         tokens = torch.addcmul(tokens, self.scale1, self.merge(attended))
-        return torch.addcmul(tokens, self.scale2, self.narrow(F.gelu(self.widen(self.norm2(tokens)))))
+        wide = self.widen(self.norm2(tokens))
+        return torch.addcmul(tokens, self.scale2, self.narrow(F.gelu(wide) if wide.requires_grad else _gelu_(wide)))
 
     def fold(self) -> None:
         for norm, linear in ((self.norm1, self.attend), (self.norm2, self.widen)):

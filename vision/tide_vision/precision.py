@@ -3,6 +3,7 @@
 import copy
 import os
 import platform
+import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Literal, cast, get_args
@@ -18,6 +19,7 @@ from tide_vision.dinov2 import Dinov2
 Precision = Literal["float32", "bfloat16", "float16", "int8"]
 
 _SETTING = "TIDE_PRECISION"
+_IN_FIRST_BLOCK = re.compile(r"\.(blocks|layers?)\.0\.")
 
 
 def inference_precision(info: BackboneInfo, device: torch.device) -> Precision:
@@ -55,12 +57,15 @@ def _asked() -> Precision | None:
 
 
 class Inference:
-    """Runs a backbone without gradients, in `inference_precision`. Make a new one if the backbone changes or moves."""
+    """Runs a backbone without gradients, in `inference_precision`. Make a new one if the backbone changes or moves.
 
-    def __init__(self, backbone: Backbone) -> None:
+    Two thirds of the error of 8 bits arise in DINOv2-S's first block, so with `exact_start` that stays in float32.
+    """
+
+    def __init__(self, backbone: Backbone, *, exact_start: bool = True) -> None:
         self._device = backbone.mean.device
         self.precision = inference_precision(backbone.info, self._device)
-        self.backbone = _quantised(backbone) if self.precision == "int8" and backbone.patch else backbone
+        self.backbone = _quantised(backbone, exact_start) if self.precision == "int8" and backbone.patch else backbone
 
     def __call__(self, pixels: Tensor) -> Tokens:
         """As `Backbone.forward`, from pixels on any device."""
@@ -74,11 +79,11 @@ class Inference:
 
 
 class _Int8Linear(nn.Module):
-    """A linear layer in integers, with a scale for each output and each token."""
+    """A linear layer in integers, with a scale for each output and each token. With `in_place`, it spoils its input."""
 
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, linear: nn.Linear, in_place: bool) -> None:
         super().__init__()
-        weight = linear.weight
+        weight, self._subtract = linear.weight, Tensor.sub_ if in_place else Tensor.sub
         # Seven bits: AVX2 adds pairs of products in 16 bits, which eight would overflow.
         self._scale = weight.abs().amax(1).clamp(min=1e-12) / 63
         levels = (weight / self._scale[:, None]).round().to(torch.int8)
@@ -92,7 +97,7 @@ class _Int8Linear(nn.Module):
         low = rows.amin(1, keepdim=True)
         step = (rows.amax(1, keepdim=True) - low).clamp(min=1e-12) / 255
         # By way of int16, since torch has no vector code from float to uint8.
-        levels = (rows - (low - step / 2)).div_(step).to(torch.int16).to(torch.uint8)
+        levels = self._subtract(rows, low - step / 2).div_(step).to(torch.int16).to(torch.uint8)
         product = torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 0, self._packed, self._scale, self._zero, None, 1.0, 0, torch.float32, "none", [], ""
         )
@@ -100,12 +105,12 @@ class _Int8Linear(nn.Module):
         return product.mul_(step).addmm_(factors, self._offsets).unflatten(0, tokens.shape[:-1])
 
 
-def _quantised(backbone: Backbone) -> Backbone:
+def _quantised(backbone: Backbone, exact_start: bool) -> Backbone:
     """A copy whose linear layers work in integers."""
     backbone = copy.deepcopy(backbone).requires_grad_(False)
-    if isinstance(backbone.body, Dinov2):
+    if ours := isinstance(backbone.body, Dinov2):
         backbone.body.fold()
     for name, layer in list(backbone.named_modules()):
-        if type(layer) is nn.Linear:
-            backbone.set_submodule(name, _Int8Linear(layer))
+        if type(layer) is nn.Linear and not (exact_start and _IN_FIRST_BLOCK.search(name)):
+            backbone.set_submodule(name, _Int8Linear(layer, in_place=ours))
     return backbone
