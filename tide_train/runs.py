@@ -90,7 +90,7 @@ class RunInfo(_Model):
     split_id: Sha256
     """Identifies the training images and the held-out ones."""
     weights_sha256: Sha256
-    format_1: Format1 = Field(Format1(), exclude=True)
+    format_1: Format1 = Field(default=Format1(), exclude=True)
 
     @property
     def caveat(self) -> str | None:
