@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tide_annotate.drawings.draw import draw
     from tide_annotate.review.show import show
     from tide_annotate.review.suggest import suggest
+    from tide_annotate.scoring.score import score
     from tide_annotate.sharing.diff import diff
     from tide_annotate.sharing.export import export
     from tide_annotate.sharing.push import push
@@ -23,10 +24,11 @@ else:
             "draw": "tide_annotate.drawings.draw",
             "export": "tide_annotate.sharing.export",
             "push": "tide_annotate.sharing.push",
+            "score": "tide_annotate.scoring.score",
             "show": "tide_annotate.review.show",
             "suggest": "tide_annotate.review.suggest",
             "validate": "tide_schema.format.validation",
         }
     )
 
-__all__ = ["build", "concepts", "diff", "draw", "export", "push", "show", "suggest", "validate"]
+__all__ = ["build", "concepts", "diff", "draw", "export", "push", "score", "show", "suggest", "validate"]

@@ -1,6 +1,7 @@
 """`tide-annotate`. Each command calls the function of the same name in `tide_annotate`."""
 
 import os
+from json import dumps
 from pathlib import Path
 from typing import Annotated
 
@@ -167,14 +168,34 @@ def diff(old: Set, new: Set) -> None:
 
 
 @app.command()
+def score(
+    annotations: Set,
+    truth: Annotated[
+        list[Path], Option(metavar="PATH", help="A COCO or LabelMe file, or a folder of them. May be repeated.")
+    ],
+    data: Data = None,
+    json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Score a set's maps against marks of every visible part."""
+    found = tide_annotate.score(annotations, truth=truth, data=data)
+    print(dumps(found.as_dict(), indent=1) if json else found)
+
+
+@app.command()
 def export(
     annotations: Set,
-    format: Annotated[str, Option(metavar="coco", help="The format to write.")] = "coco",
-    out: Annotated[Path | None, Option(metavar="FILE", help="The file to write. By default <set>.coco.json.")] = None,
+    format: Annotated[str, Option(metavar="coco|labelme|yolo", help="The format to write.")] = "coco",
+    polygons: Annotated[
+        bool, Option("--polygons", help="For coco: polygons for each instance, with your file names and category ids.")
+    ] = False,
+    out: Annotated[
+        Path | None, Option(metavar="PATH", help="By default <set>.coco.json, or the folder <set>-<format>.")
+    ] = None,
     domain: Domains = None,
+    data: Data = None,
 ) -> None:
     """Write a set's maps, at each image's own size, for other tools."""
-    print(tide_annotate.export(annotations, format=format, out=out, domain=domain or ()))
+    print(tide_annotate.export(annotations, format=format, polygons=polygons, out=out, domain=domain or (), data=data))
 
 
 @app.command()

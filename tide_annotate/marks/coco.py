@@ -145,6 +145,13 @@ def read_coco(content: Any, file: Path, problems: list[str]) -> list[MarkedPictu
     ]
 
 
+def read_categories(content: Any) -> list[tuple[int, str, str]]:
+    """The id, name and stated class of each category of a parsed COCO file that is itself a concept."""
+    categories = _File.model_validate(content).categories
+    labels = _classes(categories)
+    return [(int(c.id), c.name, labels[c.id] or "") for c in categories if not c.keypoints]
+
+
 def _classes(categories: list[_Category]) -> dict[str, str | None]:
     """By category id, the class that the file states."""
     groups = {category.supercategory for category in categories if not category.keypoints}

@@ -15,7 +15,7 @@ from tide_schema.images import walk
 MAX_BYTES = 500_000_000
 
 _WHAT_IS_READ = (
-    "--marks reads COCO JSON, LabelMe JSON and SVG drawings, as files or unpacked folders. "
+    "Marks are COCO JSON, LabelMe JSON or, for --marks, SVG drawings, as files or unpacked folders. "
     "Export or convert YOLO labels, PNG masks and other formats as COCO"
 )
 
@@ -27,8 +27,7 @@ def read_marks(paths: Iterable[Path], problems: list[str], blank: bool = False) 
     """
     pictures, unmarked, known = [], [], len(problems)
     for path in paths:
-        files = [f for fs in walk(path, frozenset({".json"})).values() for f in fs] if path.is_dir() else [path]
-        read = [found for file in files if (found := _read(file, problems)) is not None]
+        read = [found for file in json_files(path) if (found := _read(file, problems)) is not None]
         if not read:
             problems.append(f"{path}: holds no marks. {_WHAT_IS_READ}")
         elif not any(picture.shapes for found in read for picture in found):
@@ -40,6 +39,11 @@ def read_marks(paths: Iterable[Path], problems: list[str], blank: bool = False) 
         else:
             problems += unmarked
     return pictures
+
+
+def json_files(path: Path) -> list[Path]:
+    """The JSON files in a folder, or the one file that is named."""
+    return [f for fs in walk(path, frozenset({".json"})).values() for f in fs] if path.is_dir() else [path]
 
 
 def _read(file: Path, problems: list[str]) -> list[MarkedPicture] | None:

@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 
 from tests.schema.tiny import ROWS, write_tiny_set
 from tide_annotate import export
-from tide_annotate.sharing.export import stretched_runs
+from tide_annotate.sharing.coco import stretched_runs
 from tide_schema import FormatError, TideError
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
@@ -82,7 +82,7 @@ def test_a_failed_export_leaves_the_earlier_one(found, tmp_path):
 
 
 def test_mistakes_are_explained(found, tmp_path):
-    with pytest.raises(TideError, match="one format is coco"):
+    with pytest.raises(TideError, match="formats are coco, labelme, yolo"):
         export(found, format="voc")
     with pytest.raises(TideError, match="It has: photo, sketch"):
         export(found, domain=["art"])

@@ -1,0 +1,1 @@
+"""Score the maps of a set against marks that are taken as the truth."""
