@@ -3,15 +3,15 @@
     python -m benchmarks.attention_masks degraded PARTS [--seeds N] [--device D]
     python -m benchmarks.attention_masks generated PARTS --out SET [--diffusion-model ID|DIR] [--quality Q]
 
-PARTS is as for quality.py. `degraded` gives the three exemplars' true masks the look of attention, and passes them
+PARTS is quality.py's parts/. `degraded` gives the three exemplars' true masks the look of attention, and passes them
 through the code that binarises real attention. `generated` builds a set from drawn exemplars, so it needs Stable
 Diffusion's real weights. Results are printed, and appended to results/attention_masks.jsonl.
 """
 
 import json
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -19,19 +19,18 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 import typer
-from PIL import Image
 from scipy import ndimage
 
-from benchmarks.quality import SQUARE, Marks, Outcome, Trial, figures, read_marks
+from benchmarks.quality import changed_exemplars, figures, part_names, part_outcomes, report
 from tide_annotate import build
 from tide_annotate.diffusion.attention import binarise
+from tide_annotate.transfer import presets
 from tide_annotate.transfer.agreement import cross_check
-from tide_annotate.transfer.interface import Support
-from tide_annotate.transfer.presets import choose
+from tide_annotate.transfer.interface import Support, working_picture
 from tide_schema import open_set
-from tide_schema.format.records import Mark
-from tide_schema.runtime.console import progress
+from tide_schema.format import Exemplar, Mark
 
+RESULTS = "attention_masks.jsonl"
 GRID, BLUR, BLEED, FLOOR, NOISE = 16, 1.0, 0.3, 0.1, 0.1
 """The blur's deviation is in cells. The last three are shares of a map's peak."""
 
@@ -47,49 +46,34 @@ def like_attention(marks: dict[str, Mark], random: np.random.Generator) -> dict[
     return {concept: Mark(mask) for concept, mask in zip(marks, found, strict=True) if mask.any()}
 
 
-class DegradedTrial(Trial):
-    def degraded(self, seeds: int) -> Iterator[tuple[str, list[Outcome]]]:
-        clean = read_marks(self._parts / "exemplars" / "three.json", self._label)
-        yield "clean", self._match(clean, self._whole, self._whole)
-        for seed in range(seeds):
-            random = np.random.default_rng([seed, *self._label.encode()])
-            marks: Marks = {path: like_attention(own, random) for path, own in clean.items()}
-            yield f"degraded, seed {seed}", self._match(marks, self._whole, self._whole)
-            guides = [Support(self._exemplar_views[path][0], own) for path, own in marks.items()]
-            checked = dict(zip(marks, cross_check(self._concepts, guides).kept, strict=True))
-            outcomes = self._match(checked, self._whole, self._whole) if any(checked.values()) else None
-            yield f"degraded and checked as drawn exemplars are, seed {seed}", outcomes or self._nothing()
-
-    def _nothing(self) -> list[Outcome]:
-        return [
-            Outcome((self._label, concept), case.number, 0, False, np.nan)
-            for case in self._whole
-            for concept, true in zip(self._concepts, case.truth, strict=True)
-            if true.any()
-        ]
-
-
-def report(result: dict) -> None:
-    print(line := json.dumps(result), flush=True)
-    with (Path(__file__).parent / "results" / "attention_masks.jsonl").open("a") as results:
-        print(line, file=results)
+def degrade(exemplars: list[Exemplar], seed: int, checked: bool, device: str) -> list[Exemplar]:
+    """The exemplars with marks like attention. If `checked`, only those that a generator would keep."""
+    features, changed = presets.choose("best", torch.device(device))[0], []
+    for label in dict.fromkeys(exemplar.label for exemplar in exemplars):
+        own, random = [e for e in exemplars if e.label == label], np.random.default_rng([seed, *label.encode()])
+        marks = [like_attention(exemplar.marks, random) for exemplar in own]
+        if checked:
+            views = features.describe([working_picture(exemplar.picture) for exemplar in own], label)
+            marks = cross_check(sorted(set().union(*marks)), list(map(Support, views, marks))).kept
+        changed += [replace(exemplar, marks=dict(kept)) for exemplar, kept in zip(own, marks, strict=True) if kept]
+    return changed
 
 
 @app.command()
 def degraded(parts: Path, seeds: int = 1, device: str = "cpu") -> None:
-    classes = json.loads((parts / "truth" / "parts.json").read_bytes())
-    features, matcher = choose("best", torch.device(device))
-    conditions = defaultdict(list)
-    with progress("Classes", len(classes)) as advance:
-        for label, concepts in classes.items():
-            for condition, outcomes in DegradedTrial(parts, label, concepts, features, matcher).degraded(seeds):
-                conditions[condition] += outcomes
-            advance(1)
-    clean = figures(conditions["clean"])["miou"]
-    for condition, outcomes in conditions.items():
-        miou = figures(outcomes)["miou"]
-        lost = sorted({"/".join(outcome.part) for outcome in outcomes if np.isnan(outcome.confidence)})
-        report({"condition": condition, "miou": miou, "of_clean": round(miou / clean, 3), "not_annotated": lost})
+    conditions, mious = {"clean": list}, {}
+    for seed in range(seeds):
+        for name, checked in (("degraded", False), ("degraded and checked as drawn exemplars are", True)):
+            conditions[f"{name}, seed {seed}"] = partial(degrade, seed=seed, checked=checked, device=device)
+    for condition, change in conditions.items():
+        with tempfile.TemporaryDirectory() as folder:
+            source = changed_exemplars(parts, Path(folder), change)
+            out = build(parts / "images", exemplars_from=source, out=Path(folder, "set"), device=device).path
+            miou = mious[condition] = figures("parts", part_outcomes(out, parts))["visible_iou"]
+            marked = {f"{e.label}/{concept}" for e in open_set(source).exemplars for concept in e.marks}
+        lost = sorted({f"{label}/{name}" for label, names in part_names(parts).items() for name in names} - marked)
+        share = round(miou / mious["clean"], 3)
+        report(RESULTS, {"condition": condition, "miou": miou, "of_clean": share, "not_annotated": lost})
 
 
 @app.command()
@@ -100,23 +84,12 @@ def generated(
     quality: str = "best",
     device: str | None = None,
 ) -> None:
-    classes = json.loads((parts / "truth" / "parts.json").read_bytes())
     with tempfile.TemporaryDirectory() as folder:
-        (concepts := Path(folder, "concepts.yaml")).write_text(json.dumps(classes))
+        (concepts := Path(folder, "concepts.yaml")).write_text(json.dumps(part_names(parts)))
         options = {"concepts": concepts, "diffusion_model": diffusion_model, "quality": quality, "device": device}
-        print(build(parts / "images", out=out, **options))
-    built, outcomes = open_set(out), []
-    for row in built.domain(built.domains[0]):
-        label, stem = row.image.label, Path(row.image.key).stem
-        truth = np.asarray(Image.open(parts / "truth" / label / f"{stem}.png").resize(SQUARE, Image.NEAREST))
-        maps = dict(zip(row.concepts, zip(row.masks, row.confidence, strict=True), strict=True))
-        for number, concept in enumerate(classes[label], 1):
-            if (true := truth == number).any():
-                mask, confidence = maps.get(concept, (np.zeros(SQUARE, bool), np.nan))
-                iou = (mask & true).sum() / (mask | true).sum()
-                outcomes.append(Outcome((label, concept), int(stem), iou, mask.any(), confidence))
-    stage = built.manifest.provenance.exemplars[0]
-    report({"condition": "generated", "quality": quality, "model": [stage.model, stage.revision], **figures(outcomes)})
+        print(build(parts / "images", out=out, generator="diffusion", **options))
+    stage, found = open_set(out).manifest.provenance.exemplars[0], figures("parts", part_outcomes(out, parts))
+    report(RESULTS, {"condition": "generated", "quality": quality, "model": [stage.model, stage.revision], **found})
 
 
 if __name__ == "__main__":

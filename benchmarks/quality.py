@@ -1,221 +1,181 @@
-"""Score the maps against part masks drawn by people.
+"""Build sets from a few marks, and score their maps against parts labelled by people.
 
-    python benchmarks/quality.py PARTS [--quality best] [--quality fast] [--quality paper] [--device D]
+    python benchmarks/quality.py DATA [--row NAME]... [--sets DIR] [--rebuild] [--device D]
 
-PARTS holds images/, truth/ and exemplars/{one,three}.json. Every quality runs on DINOv2, so `paper` is the
-nearest-neighbour row. `best` also runs with coarse marks and with parts cropped out. Settings were tuned
-on the even-numbered images, so each figure is given for the even, the odd and all. Results are printed, and appended
-to results/quality.jsonl.
+DATA holds cars/, birds/ and parts/, as docs/scoring.md describes. A row's set is kept in DIR, and a rerun only scores
+it unless --rebuild is given. Settings are tuned on the even-numbered images, so each figure is given for the odd, the
+even and all. Results are printed, and appended to results/quality.jsonl.
 """
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
-import torch
 import typer
 from PIL import Image
 from scipy import ndimage
-from scipy.stats import spearmanr
 
-from tide_annotate.marks.coco import read_coco
+from tide_annotate import build
 from tide_annotate.marks.shapes import Shape, draw_mark
-from tide_annotate.transfer.interface import Embedded, Features, Matcher
-from tide_annotate.transfer.presets import choose
-from tide_annotate.transfer.support import SupportImages
-from tide_schema.format import Exemplar
-from tide_schema.format.records import MAP_SIZE, Mark
-from tide_schema.images import identify
-from tide_schema.images.pictures import load_picture
-from tide_schema.runtime.console import progress
+from tide_annotate.scoring.measures import Outcome, compare, summarise
+from tide_annotate.scoring.score import outcomes
+from tide_schema import SetWriter, open_set
+from tide_schema.format import MAP_SIZE, Annotation, Exemplar, Mark
 
-SQUARE = (MAP_SIZE, MAP_SIZE)
-Marks = dict[Path, dict[str, Mark]]
-
-
-@dataclass(frozen=True)
-class Case:
-    """A picture with its (part, MAP_SIZE, MAP_SIZE) true masks, or with the index of the part cropped out."""
-
-    number: int
-    view: Embedded
-    truth: np.ndarray | None = None
-    cropped_out: int | None = None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """One map. `iou` is None if the part was cropped out."""
-
-    part: tuple[str, str]
-    number: int
-    iou: float | None
-    present: bool
-    confidence: float
+HERE, SQUARE = Path(__file__).parent, (MAP_SIZE, MAP_SIZE)
+THREE = "exemplars/three.json"
+ROWS: dict[str, tuple[str, str | Path, dict[str, Any]]] = {
+    "cars-5": ("cars", "five.json", {}),
+    "cars-30": ("cars", "thirty.json", {}),
+    "parts": ("parts", THREE, {}),
+    "parts-drawings": ("parts", HERE.resolve() / "drawings", {}),
+    "birds": ("birds", "three.json", {"share_marks": True}),
+    "parts-lacking": ("parts", THREE, {}),
+    "parts-fast": ("parts", THREE, {"quality": "fast"}),
+    "parts-paper": ("parts", THREE, {"quality": "paper", "features": "dinov2"}),
+    "parts-one": ("parts", "exemplars/one.json", {}),
+    "parts-boxes": ("parts", THREE, {}),
+    "parts-points": ("parts", THREE, {}),
+}
+"""Each row's dataset, marks and options of `build`."""
 
 
-def read_marks(file: Path, label: str) -> Marks:
-    marks: Marks = {}
-    for drawing in read_coco(json.loads(file.read_bytes()), file, []):
-        for concept in dict.fromkeys(shape.concept for shape in drawing.shapes if shape.label == label):
-            shapes = [shape for shape in drawing.shapes if shape.concept == concept]
-            marks.setdefault(file.parent / drawing.name, {})[concept] = draw_mark(shapes, drawing.size, "user")
-    return marks
+def rows_of(annotations: Path) -> Iterator[Annotation]:
+    found = open_set(annotations)
+    return (row for domain in found.domains for row in found.domain(domain))
 
 
-def as_exemplar(path: Path, marks: dict[str, Mark]) -> Exemplar:
-    picture = path.read_bytes()
-    return Exemplar(path.parent.name, "own", path.name, **vars(identify(picture)), marks=marks, picture=picture)
+def map_of(row: Annotation, concept: str) -> np.ndarray:
+    return row.masks[row.concepts.index(concept)] if concept in row.concepts else np.zeros(SQUARE, bool)
 
 
-def as_points(mask: np.ndarray, random: np.random.Generator) -> list[Shape]:
+def part_names(parts: Path) -> dict[str, list[str]]:
+    return json.loads((parts / "truth" / "parts.json").read_bytes())
+
+
+def true_labels(parts: Path, label: str, stem: str, size: tuple[int, int]) -> np.ndarray:
+    return np.asarray(Image.open(parts / "truth" / label / f"{stem}.png").resize(size, Image.Resampling.NEAREST))
+
+
+def part_outcomes(annotations: Path, parts: Path) -> list[Outcome]:
+    """A part with no true pixels may be merely unlabelled, so only `visible_iou` and `recall` can be measured."""
+    names, found = part_names(parts), []
+    for row in rows_of(annotations):
+        label = row.image.label
+        labels = true_labels(parts, label, Path(row.image.key).stem, SQUARE)
+        for number, part in enumerate(names[label], 1):
+            if (true := labels == number).any():
+                found.append(compare(row.image, f"{label}/{part}", map_of(row, part), Mark(true)))
+    return found
+
+
+def write_crops(parts: Path, folder: Path) -> Path:
+    """A dataset of <part>/<class>/<image> in which no image shows the part that its domain is named after.
+
+    Each picture gives one crop. Its parts are taken in turn, among those that leave a side of 30% of the picture.
+    """
+    names = part_names(parts)
+    for path in sorted((parts / "images").glob("*/*")):
+        picture, label, options = Image.open(path).convert("RGB"), path.parent.name, []
+        width, height = picture.size
+        spans = ndimage.find_objects(true_labels(parts, label, path.stem, picture.size))
+        for part, (y, x) in ((part, span) for part, span in zip(names[label], spans, strict=False) if span):
+            sides = (0, 0, width, y.start), (0, y.stop, width, height), (0, 0, x.start, height)
+            crop = max(map(picture.crop, (*sides, (x.stop, 0, width, height))), key=lambda side: np.prod(side.size))
+            if np.prod(crop.size) >= 0.3 * width * height:
+                options.append((part, crop))
+        if options:
+            part, crop = options[int(path.stem) // 2 % len(options)]
+            (folder / part / label).mkdir(parents=True, exist_ok=True)
+            crop.save(folder / part / label / f"{path.stem}.png")
+    return folder
+
+
+def lacking_outcomes(annotations: Path) -> list[Outcome]:
+    """A part that no exemplar marks has no map, and is left out."""
+    cases = ((row, row.image.domain.replace("_", " ")) for row in rows_of(annotations))
+    return [compare(row.image, part, map_of(row, part), None) for row, part in cases if part in row.concepts]
+
+
+def as_points(mask: np.ndarray) -> list[Shape]:
     """Three random points, at least three pixels inside the part if it is that thick."""
     depth = ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
     inside = np.argwhere(depth >= min(3, depth.max()))[:, ::-1] + 0.5
-    return [Shape("", None, "points", random.choice(inside, 3).tolist())]
+    return [Shape("", None, "points", np.random.default_rng(0).choice(inside, 3).tolist())]
 
 
-def as_boxes(mask: np.ndarray, _: np.random.Generator) -> list[Shape]:
+def as_boxes(mask: np.ndarray) -> list[Shape]:
     """A box around each piece of the part."""
     pieces = ndimage.find_objects(ndimage.label(mask)[0])
     return [Shape("", None, "rectangle", [(x.start, y.start), (x.stop, y.stop)]) for y, x in pieces]
 
 
-def variants(three: Marks) -> Iterator[tuple[str, Marks]]:
-    """The marks made coarse."""
-    for name, coarsen in (("points", as_points), ("boxes", as_boxes)):
-        random = np.random.default_rng(0)
-        yield (
-            name,
-            {
-                path: {concept: draw_mark(coarsen(mark.mask, random), SQUARE, "user") for concept, mark in own.items()}
-                for path, own in three.items()
-            },
+def coarse(shapes: Callable[[np.ndarray], list[Shape]]) -> Callable[[list[Exemplar]], list[Exemplar]]:
+    return lambda exemplars: [
+        replace(e, marks={c: draw_mark(shapes(mark.mask), SQUARE, "user") for c, mark in e.marks.items()})
+        for e in exemplars
+    ]
+
+
+def changed_exemplars(parts: Path, folder: Path, change: Callable[[list[Exemplar]], list[Exemplar]]) -> Path:
+    """A set with no maps that holds the three exemplars of each class, with their marks changed."""
+    clean = open_set(build(parts / "images", marks=parts / THREE, out=folder / "clean", exemplars_only=True).path)
+    header = {"dataset": clean.manifest.dataset, "provenance": clean.manifest.provenance, "classes": clean.classes}
+    with SetWriter(folder / "changed", **header, exemplars=change(clean.exemplars)):
+        return folder / "changed"
+
+
+def measure(name: str, data: Path, folder: Path, device: str | None) -> list[Outcome]:
+    dataset, marks, options = ROWS[name]
+    root, out = data / dataset, folder / "set"
+    if not (out / "manifest.json").exists():
+        images = write_crops(root, folder / "crops") if name == "parts-lacking" else root / "images"
+        shapes = {"parts-boxes": as_boxes, "parts-points": as_points}.get(name)
+        source = (
+            {"exemplars_from": changed_exemplars(root, folder, coarse(shapes))} if shapes else {"marks": root / marks}
         )
+        build(images, out=out, device=device, **source, **options)
+    if name == "parts-lacking":
+        return lacking_outcomes(out)
+    if dataset == "parts":
+        return part_outcomes(out, root)
+    return outcomes(out, truth=root / "truth.json", data=root / "images")
 
 
-def crop_out(picture: Image.Image, labels: Image.Image, number: int) -> tuple[int, Image.Image] | None:
-    """One part, taken in turn, and the largest side of the picture without it, if that is 30% of the picture."""
-    width, height = picture.size
-    options = []
-    for part, found in enumerate(ndimage.find_objects(np.asarray(labels.resize(picture.size, Image.NEAREST)))):
-        if found:
-            y, x = found
-            sides = (
-                (0, 0, width, y.start),
-                (0, y.stop, width, height),
-                (0, 0, x.start, height),
-                (x.stop, 0, width, height),
-            )
-            crop = max(map(picture.crop, sides), key=lambda side: side.width * side.height)
-            if crop.width * crop.height >= 0.3 * width * height:
-                options.append((part, crop))
-    return options[number // 2 % len(options)] if options else None
+def figures(name: str, found: list[Outcome]) -> dict[str, float]:
+    """The overall figures that the row's truth can measure."""
+    measurable = {"absent_drawn"} if name == "parts-lacking" else {"visible_iou", "recall"} if "parts" in name else None
+    overall = asdict(summarise(found).overall).items()
+    return {key: round(value, 1) for key, value in overall if value is not None and key in (measurable or [key])}
 
 
-class Trial:
-    """One class, described once and matched under several conditions."""
-
-    def __init__(self, parts: Path, label: str, concepts: list[str], features: Features, matcher: Matcher) -> None:
-        self._parts, self._label, self._concepts = parts, label, concepts
-        self._features, self._matcher = features, matcher
-        self._support = SupportImages(features, label, matcher.mirrors)
-        paths = sorted((parts / "images" / label).iterdir())
-        views = features.describe([load_picture(path.read_bytes()) for path in paths], label)
-        self._labels = [Image.open(parts / "truth" / label / f"{path.stem}.png") for path in paths]
-        ids = np.arange(1, len(concepts) + 1)[:, None, None]
-        self._whole = [
-            Case(int(path.stem), view, np.asarray(labels.resize(SQUARE, Image.NEAREST)) == ids)
-            for path, view, labels in zip(paths, views, self._labels, strict=True)
-        ]
-
-    def run(self, thorough: bool) -> Iterator[tuple[str, list[Outcome]]]:
-        one, three = (read_marks(self._parts / "exemplars" / f"{n}.json", self._label) for n in ("one", "three"))
-        crops = self._crops() if thorough else []
-        yield "three exemplars", self._match(three, self._whole, self._whole + crops)
-        yield "one exemplar", self._match(one, self._whole, self._whole + crops)
-        if not thorough:
-            return
-        for name, marks in variants(three):
-            yield name, self._match(marks, self._whole, self._whole)
-        mixed = sorted(self._whole + crops, key=lambda case: case.number)
-        yield "half the sample cropped", self._match(three, mixed, mixed)
-        for part in {case.cropped_out for case in crops}:
-            lacking = [case for case in crops if case.cropped_out == part]
-            yield "the whole sample lacks the part", self._match(three, lacking, lacking)
-
-    def _crops(self) -> list[Case]:
-        found = {
-            case.number: crop
-            for case, labels in zip(self._whole, self._labels, strict=True)
-            if (crop := crop_out(case.view.picture, labels, case.number))
-        }
-        views = self._features.describe([picture for _, picture in found.values()], self._label)
-        return [Case(number, view, cropped_out=found[number][0]) for number, view in zip(found, views, strict=True)]
-
-    def _match(self, marks: Marks, sample: Sequence[Case], cases: Sequence[Case]) -> list[Outcome]:
-        guides = self._support.of([as_exemplar(path, own) for path, own in marks.items()])
-        marked = [concept for concept in self._concepts if any(concept in guide.marks for guide in guides)]
-        match = self._matcher.fit(marked, guides, [case.view for case in sample[: self._matcher.sample_size]])
-        outcomes = []
-        for case, found in zip(cases, match([case.view for case in cases]), strict=True):
-            maps = dict(zip(marked, zip(found.masks, found.confidence, strict=True), strict=True))
-            for index, concept in enumerate(self._concepts):
-                mask, confidence = maps.get(concept, (np.zeros(SQUARE, bool), np.nan))
-                if case.truth is not None and (true := case.truth[index]).any():
-                    iou = (mask & true).sum() / (mask | true).sum()
-                elif case.cropped_out == index:
-                    iou = None
-                else:
-                    continue
-                outcomes.append(Outcome((self._label, concept), case.number, iou, mask.any(), confidence))
-        return outcomes
+def report(file: str, result: dict[str, Any]) -> None:
+    print(line := json.dumps(result), flush=True)
+    with (HERE / "results" / file).open("a") as results:
+        print(line, file=results)
 
 
-def figures(outcomes: list[Outcome]) -> dict[str, float]:
-    """A part with no mark scores an IoU of 0, and is left out of the other figures."""
-    ious = defaultdict(list)
-    for outcome in outcomes:
-        if outcome.iou is not None:
-            ious[outcome.part].append(outcome.iou)
-    annotated = [outcome for outcome in outcomes if not np.isnan(outcome.confidence)]
-    result = {}
-    if visible := [outcome for outcome in annotated if outcome.iou is not None]:
-        result["miou"] = round(100 * np.mean([np.mean(values) for values in ious.values()]), 1)
-        result["called_present"] = round(np.mean([outcome.present for outcome in visible]), 3)
-        result["spearman"] = round(spearmanr([(outcome.iou, outcome.confidence) for outcome in visible])[0], 2)
-    if cropped := [not outcome.present for outcome in annotated if outcome.iou is None]:
-        result["called_absent"] = round(np.mean(cropped), 3)
-    return result
-
-
-def main(parts: Path, quality: Annotated[list[str] | None, typer.Option()] = None, device: str = "cpu") -> None:
-    classes = json.loads((parts / "truth" / "parts.json").read_bytes())
-    for name in quality or ("best", "fast", "paper"):
-        features, matcher = choose(name, torch.device(device))
-        conditions = defaultdict(list)
-        with progress(f"Classes at {name}", len(classes)) as advance:
-            for label, concepts in classes.items():
-                for condition, outcomes in Trial(parts, label, concepts, features, matcher).run(name == "best"):
-                    conditions[condition] += outcomes
-                advance(1)
-        for condition, outcomes in conditions.items():
-            result = {
-                "quality": name,
-                "condition": condition,
-                "all": figures(outcomes),
-                "even": figures([outcome for outcome in outcomes if outcome.number % 2 == 0]),
-                "odd": figures([outcome for outcome in outcomes if outcome.number % 2 == 1]),
-                "device": device,
-                "features": features.stage.settings,
-            }
-            print(line := json.dumps(result), flush=True)
-            with (Path(__file__).parent / "results" / "quality.jsonl").open("a") as results:
-                print(line, file=results)
+def main(
+    data: Path,
+    row: Annotated[list[str] | None, typer.Option(help=f"By default all of: {', '.join(ROWS)}.")] = None,
+    sets: Path = Path("quality-sets"),
+    rebuild: bool = False,
+    device: str | None = None,
+) -> None:
+    if unknown := set(row or ()) - ROWS.keys():
+        raise typer.BadParameter(f"There is no row {min(unknown)!r}. The rows are {', '.join(ROWS)}.")
+    for name in row or ROWS:
+        if rebuild:
+            shutil.rmtree(sets / name / "set", ignore_errors=True)
+        found = measure(name, data, sets / name, device)
+        even, odd = ([o for o in found if int(Path(o.key).stem) % 2 == rest] for rest in (0, 1))
+        halves = {half: figures(name, some) for half, some in {"odd": odd, "even": even, "all": found}.items()}
+        stages = open_set(sets / name / "set").manifest.provenance
+        report("quality.jsonl", {"row": name, **halves, **stages.model_dump(include={"features", "matcher"})})
 
 
 if __name__ == "__main__":
