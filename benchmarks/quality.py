@@ -2,9 +2,9 @@
 
     python benchmarks/quality.py DATA [--row NAME]... [--sets DIR] [--rebuild] [--device D]
 
-DATA holds cars/, birds/ and parts/, as docs/scoring.md describes. A row's set is kept in DIR, and a rerun only scores
-it unless --rebuild is given. Settings are tuned on the even-numbered images, so each figure is given for the odd, the
-even and all. Results are printed, and appended to results/quality.jsonl.
+DATA holds cars/, birds/ and parts/, as docs/scoring.md describes. A row's set is kept in DIR (out/quality), and a
+rerun only scores it unless --rebuild is given. Settings are tuned on the even-numbered images, so each figure is given
+for the odd, the even and all. Results are printed, and appended to results/quality.jsonl.
 """
 
 import json
@@ -162,7 +162,7 @@ def report(file: str, result: dict[str, Any]) -> None:
 def main(
     data: Path,
     row: Annotated[list[str] | None, typer.Option(help=f"By default all of: {', '.join(ROWS)}.")] = None,
-    sets: Path = Path("quality-sets"),
+    sets: Path = Path("out/quality"),
     rebuild: bool = False,
     device: str | None = None,
 ) -> None:

@@ -1,5 +1,6 @@
 """What a marking tool drew, and how it becomes a map."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import dist
@@ -91,6 +92,12 @@ class DrawnMark(Mark):
     @mask.setter
     def mask(self, mask: np.ndarray) -> None:
         vars(self)["bits"] = np.packbits(mask, axis=1)
+
+
+def full_names(parts: Sequence[tuple[str, str]]) -> list[str]:
+    """A name for each class and concept: the concept's, or `class/concept` where several share that."""
+    counts = Counter(concept for _, concept in parts)
+    return [f"{label}/{concept}" if label and counts[concept] > 1 else concept for label, concept in parts]
 
 
 def warn_skipped(what: str, names: list[str]) -> None:

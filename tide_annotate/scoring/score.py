@@ -9,9 +9,8 @@ import numpy as np
 
 from tide_annotate.marks.files import read_marks
 from tide_annotate.marks.resolve import MarkResolver
-from tide_annotate.marks.shapes import MarkedPicture, Shape, warn_skipped
+from tide_annotate.marks.shapes import MarkedPicture, Shape, full_names, warn_skipped
 from tide_annotate.scoring.measures import Outcome, Score, compare, summarise
-from tide_annotate.sharing.categories import full_names
 from tide_schema.errors import TideError, listed
 from tide_schema.format import AnnotationSet, Exemplar, open_set
 from tide_schema.images import Finder, ImageFile, Listing, dataset_of

@@ -1,7 +1,6 @@
 """Number the concepts for an export, as the user's own COCO marks do where there are some."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,12 +29,6 @@ Categories = dict[str, dict[str, Category]]
 def distinct(categories: Categories) -> list[Category]:
     """Each category once, in the order of the ids."""
     return sorted({c for concepts in categories.values() for c in concepts.values()}, key=lambda c: c.id)
-
-
-def full_names(parts: Sequence[tuple[str, str]]) -> list[str]:
-    """A name for each class and concept: the concept's, or `class/concept` where several share that."""
-    counts = Counter(concept for _, concept in parts)
-    return [f"{label}/{concept}" if label and counts[concept] > 1 else concept for label, concept in parts]
 
 
 def one_for_each_concept(classes: Sequence[ConceptList]) -> Categories:

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import yaml
 
-from tide_annotate.marks.shapes import warn_skipped
-from tide_annotate.sharing.categories import Categories, distinct, full_names
+from tide_annotate.marks.shapes import full_names, warn_skipped
+from tide_annotate.sharing.categories import Categories, distinct
 from tide_annotate.sharing.outlines import instances
 from tide_schema.errors import TideError
 from tide_schema.format import Annotation, DomainMaps
