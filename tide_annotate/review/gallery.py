@@ -20,27 +20,29 @@ from typing import Any
 
 import jinja2
 import numpy as np
+from PIL import Image
 
 from tide_annotate.review.folder import SIGNATURE
-from tide_annotate.review.tiles import SATURATION, TINT, Entry, Loader, Marked, Tile, colour
+from tide_annotate.review.tiles import TINT, Entry, Loader, Marked, Tile, concept_colours
 from tide_schema.format import AnnotationSet
 from tide_schema.runtime import map_ahead, progress
 
 BLOCK_SIZE = 32
-_EXEMPLAR_SIDE = 320
+_EXEMPLAR_SIDE = 448
 _STATES = {None: 0, False: 1, True: 2}
 
 
 def thumbnail_side(images: int) -> int:
     """Thumbnails shrink as a set grows, to keep the file's size in bounds."""
-    return 256 if images <= 2_000 else 176 if images <= 15_000 else 128
+    return 512 if images <= 600 else 256 if images <= 2_000 else 176 if images <= 15_000 else 128
 
 
 def _encode(tiles: list[tuple[Tile, int]]) -> list[list[str]]:
     block = []
     for tile, side in tiles:
-        picture = io.BytesIO()
-        tile.picture(side).save(picture, "WEBP", quality=60, method=1)
+        picture, thumbnail = io.BytesIO(), tile.load(side)
+        thumbnail.thumbnail((side, side), Image.Resampling.BILINEAR)
+        thumbnail.save(picture, "WEBP", quality=60, method=1)
         masks = zlib.compress(np.packbits(tile.masks).tobytes())
         block.append([base64.b64encode(part).decode() for part in (picture.getvalue(), masks)])
     return block
@@ -91,10 +93,14 @@ def _index(annotation_set: AnnotationSet, exemplars: Sequence[Marked], entries: 
         items.append([*place, states, [_rounded(value) for value in entry.confidence], _rounded(entry.score)])
     return {
         "domains": list(domains),
-        "classes": [{"name": label.name, "concepts": label.concepts} for label in classes],
-        "colours": [colour(position) for position in range(max(len(label.concepts) for label in classes))],
+        "classes": [{"name": label.name, "concepts": label.concepts, "family": label.family} for label in classes],
+        "colours": list(concept_colours(classes).items()),
+        "borrowed": [
+            [domains[domain.name], labels[label], concepts]
+            for domain in annotation_set.manifest.domains
+            for label, concepts in domain.borrowed.items()
+        ],
         "tint": TINT,
-        "saturation": SATURATION,
         "mapSize": annotation_set.manifest.map_size,
         "blockSize": BLOCK_SIZE,
         "exemplars": len(exemplars),
@@ -117,17 +123,20 @@ def _notes(annotation_set: AnnotationSet, shown: int) -> list[str]:
     return notes
 
 
+def _text(*names: str) -> str:
+    return "\n".join((files(__package__) / name).read_text("utf-8") for name in names)
+
+
 def write_gallery(
     path: Path,
     annotation_set: AnnotationSet,
     exemplars: Sequence[Marked],
     entries: Sequence[Entry],
     loaders: dict[str, Loader],
+    command: str,
 ) -> None:
-    """Streams the page to `path`. `loaders` has each entry's picture, by key."""
-    template, style, script = (
-        (files(__package__) / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
-    )
+    """Streams the page to `path`. `loaders` has each entry's picture, by key. `command` corrects the set."""
+    template, style, script = _text("page.html"), _text("common.css", "page.css"), _text("common.js", "page.js")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     manifest, side = annotation_set.manifest, thumbnail_side(len(entries))
@@ -144,6 +153,7 @@ def write_gallery(
             title=manifest.dataset.name,
             summary=f"set {manifest.version or manifest.content_id[:12]}",
             notes=_notes(annotation_set, len(entries)),
+            command=command,
             style=style,
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from tide_annotate.review.drawing import Cell, Row, draw_sheet
-from tide_annotate.review.tiles import Entry, Loader, Marked
+from tide_annotate.review.tiles import Colour, Entry, Loader, Marked
 from tide_schema.format import AnnotationSet, ConceptList
 from tide_schema.runtime import progress
 
@@ -87,10 +87,19 @@ def _cell(item: Marked | Entry, loaders: dict[str, Loader]) -> Cell:
     return Cell(item.tile(), item.present, caption, framed=True)
 
 
-def write_sheets(folder: Path, sheets: Sequence[tuple[str, str, Plan]], loaders: dict[str, Loader]) -> None:
+def write_sheets(
+    folder: Path, sheets: Sequence[tuple[str, str, Plan]], loaders: dict[str, Loader], colours: dict[str, Colour]
+) -> None:
     """Draws the planned sheets into `folder`. `loaders` has each entry's picture, by key."""
     with progress("Contact sheets", len(sheets)) as advance:
         for name, title, plan in sheets:
-            rows = [Row(label, [_cell(item, loaders) if item else None for item in items]) for label, items in plan]
+            rows = [
+                Row(
+                    label,
+                    [colours[c] for c in label.concepts],
+                    [_cell(item, loaders) if item else None for item in items],
+                )
+                for label, items in plan
+            ]
             draw_sheet(folder / name, title, rows)
             advance(1)

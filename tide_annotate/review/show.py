@@ -5,10 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from tide_annotate.review.commands import mark_command
 from tide_annotate.review.folder import replacing_review
 from tide_annotate.review.gallery import write_gallery
 from tide_annotate.review.sheets import plan_sheets, write_sheets
-from tide_annotate.review.tiles import Entry, Loader, Marked, read_entries
+from tide_annotate.review.tiles import Entry, Loader, Marked, concept_colours, read_entries
 from tide_schema import AnnotationSet, open_set
 from tide_schema.errors import TideError
 from tide_schema.format import layout
@@ -121,6 +122,8 @@ def show(
     found = find_images(annotation_set, list(records.values()), data) if records else []
     loaders: dict[str, Loader] = {key: file.load for key, file in zip(records, found, strict=True)}
     with replacing_review(folder) as staging:
-        write_sheets(staging, sheets, loaders)
-        write_gallery(staging / "index.html", annotation_set, exemplars, on_page, loaders)
+        write_sheets(staging, sheets, loaders, concept_colours(annotation_set.classes))
+        write_gallery(
+            staging / "index.html", annotation_set, exemplars, on_page, loaders, mark_command(annotation_set, data)
+        )
     return Shown(folder, folder / "index.html", [folder / name for name, *_ in sheets], len(on_page), len(exemplars))

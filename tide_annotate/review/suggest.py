@@ -2,26 +2,23 @@
 
 import io
 import shlex
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from tide_annotate.building.gather import has_bundled_marks
 from tide_annotate.building.survey import chosen_domains
 from tide_annotate.building.workers import Workers
-from tide_annotate.bundled import LIBRARY_DRAWINGS
-from tide_annotate.marks.sources import Sources, remembered_sources
-from tide_annotate.vocabulary.families import WHOLE_DATASET, first_classes
+from tide_annotate.review.commands import build_arguments, build_words
+from tide_annotate.vocabulary.families import first_classes
 from tide_schema.errors import TideError, listed
 from tide_schema.format import FORMAT_NAME, AnnotationSet, json_id, layout, open_set
 from tide_schema.images import SUFFIXES, ImageFile, Listing, UnreadableImage, dataset_of, find_images, list_images
-from tide_schema.runtime import as_list, log, map_ahead, progress
-from tide_vision import DEFAULT_BACKBONE, describe_backbone
+from tide_schema.runtime import as_list, map_ahead, progress
 
 _POOL = 16
 """How many images are compared for each one that is chosen."""
@@ -61,20 +58,26 @@ def suggest(
         raise TideError("--count must be at least 1.")
     annotations, folder = _as_set(dataset), Path(out)
     listing = dataset_of(annotations, data) if annotations else list_images(dataset, data)
-    if listing.folder and folder.resolve().is_relative_to(listing.folder.resolve()):
-        raise TideError(
-            f"{out} is inside the dataset, where the copies would be read as a class. Choose another --out."
-        )
+    check_outside(listing, folder)
     domains = chosen_domains(listing, as_list(domain))
     files = _worst(annotations, domains, count, data) if annotations else _typical(listing, domains, count, device)
 
-    copies = {_place(folder, file.key, content): content for file in files if (content := file.read())}
+    copies = {copy_path(folder, file.key, content): content for file in files if (content := file.read())}
     if taken := [str(path) for path, content in copies.items() if path.exists() and path.read_bytes() != content]:
         raise TideError(f"Other pictures already have these names. Choose another --out:{listed(taken)}")
     for path, content in copies.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
-    return Suggested(folder, list(copies), _next_command(listing, annotations, domains, folder))
+    words = build_words(build_arguments(listing, annotations, domains, folder))
+    return Suggested(folder, list(copies), shlex.join(["tide-annotate", *words]))
+
+
+def check_outside(listing: Listing, folder: Path) -> None:
+    """Refuse a folder for copies of the dataset's images if it is inside the dataset."""
+    if listing.folder and folder.resolve().is_relative_to(listing.folder.resolve()):
+        raise TideError(
+            f"{folder} is inside the dataset, where the copies would be read as a class. Choose another --out."
+        )
 
 
 def _as_set(dataset: str | Path) -> AnnotationSet | None:
@@ -145,7 +148,7 @@ def _thumbnail(file: ImageFile) -> tuple[ImageFile, Image.Image] | None:
     return file, picture
 
 
-def _place(folder: Path, key: str, content: bytes) -> Path:
+def copy_path(folder: Path, key: str, content: bytes) -> Path:
     """Where a copy goes. LabelMe lists only files with a picture's suffix, which a Hub row may lack."""
     path = folder / key
     if not path.resolve().is_relative_to(folder.resolve()):
@@ -153,69 +156,3 @@ def _place(folder: Path, key: str, content: bytes) -> Path:
     if path.suffix.lower() in SUFFIXES:
         return path
     return path.with_name(f"{path.name}.{Image.open(io.BytesIO(content)).format}".lower())
-
-
-def _next_command(listing: Listing, annotations: AnnotationSet | None, domains: list[str], folder: Path) -> str:
-    """The build that adds the marks in `folder`. For a set it covers the same images, from the same sources."""
-    words = ["tide-annotate", "build"]
-    if listing.info.kind == "folder":
-        words.append(str(listing.folder))
-    else:
-        words += [listing.info.name, *(["--data", str(listing.folder)] if listing.folder else [])]
-    if annotations:
-        words += ["--share-marks"] if annotations.classes[0].family == WHOLE_DATASET else []
-        domains = [name for name in listing.domains if name in annotations.domains]
-    options: list[tuple[str, object]] = [("--domain", name) for name in domains if domains != listing.domains]
-    if annotations:
-        sources, provenance = _sources(annotations, folder), annotations.manifest.provenance
-        features, usual = provenance.features, "dift" if provenance.quality == "paper" else "dinov2"
-        default, drawn = describe_backbone(DEFAULT_BACKBONE).repo, LIBRARY_DRAWINGS in provenance.exemplars
-        options += [
-            ("--limit", _limit(listing, annotations)),
-            ("--concepts", sources.concepts),
-            ("--exemplars-from", sources.exemplars_from),
-            ("--quality", provenance.quality != "best" and provenance.quality),
-            ("--features", features and features.name in {"dinov2", "dift"} - {usual} and features.name),
-            ("--backbone", features and features.name != "dift" and features.model != default and features.model),
-            ("--generator", has_bundled_marks(listing) and drawn and "svg"),
-            ("--out", annotations.folder),
-            *(("--marks", path) for path in sources.marks),
-        ]
-    options.append(("--marks", folder))
-    return shlex.join([*words, *(word for name, value in options if value for word in (name, str(value)))])
-
-
-def _limit(listing: Listing, annotations: AnnotationSet) -> int | None:
-    """The `--limit` that leaves as many images of each class and domain as the set has, if any were left out."""
-    unreadable = {entry.key for entry in annotations.manifest.skipped}
-    held = Counter((file.domain, file.label) for file in listing.files if file.key not in unreadable)
-    built = Counter((r.domain, r.label) for name in annotations.domains for r in annotations.domain(name).images)
-    limit = max(built.values(), default=0)
-    cut = [count for group, count in built.items() if count < held[group]]
-    return limit if set(cut) == {limit} else None
-
-
-def _sources(annotations: AnnotationSet, folder: Path) -> Sources:
-    """What the build must read besides `folder`: the user's files and not the set, which holds deleted marks too."""
-    sources = remembered_sources(annotations)
-    if sources and sources.exemplars_from != str(annotations.folder and annotations.folder.resolve()):
-        others = [path for path in sources.marks if not Path(path).is_relative_to(folder.resolve())]
-        if gone := [path for path in others if not Path(path).exists()]:
-            log.warning(f"The command leaves out these marks of the set, which are no longer there:{listed(gone)}")
-        return replace(sources, marks=[path for path in others if path not in gone])
-    marked = [
-        e.key for e in annotations.exemplars if e.absent or any(mark.made_by == "user" for mark in e.marks.values())
-    ]
-    stages = [*annotations.manifest.provenance.exemplars, *(entry.source for entry in annotations.classes)]
-    if (
-        annotations.folder
-        and all(stage.name in ("marks", "bundled", "library", "none") for stage in stages)
-        and all((folder / key).exists() or (folder / key).with_suffix(".json").exists() for key in marked)
-    ):
-        return Sources([], None, None)
-    if marked:
-        log.warning(
-            "This machine does not know which files the set was built from, so the command takes the set's marks from "
-            "the set. To drop deleted marks, replace --exemplars-from with your own --marks and --concepts."
-        )
-    return Sources([], None, annotations.ref)

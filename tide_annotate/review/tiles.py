@@ -1,9 +1,11 @@
 """What the page and the sheets both show: a picture with one map for each concept of its class."""
 
 import colorsys
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 
 import numpy as np
 from PIL import Image
@@ -13,8 +15,6 @@ from tide_schema.images import load_picture
 
 TINT = 105
 """The opacity, out of 255, of a map's inside. Its edge is solid."""
-SATURATION = 0.2
-"""What is left of a picture's own colours under maps, so that they are not mistaken for a map's."""
 
 # Okabe and Ito's colours first, which colour-blind readers can tell apart.
 _PALETTE = [
@@ -28,12 +28,25 @@ _PALETTE = [
     (230, 159, 0),
 ]
 
+Colour = tuple[int, ...]
 Loader = Callable[[int], Image.Image]
 """Gives an upright RGB picture, which may be reduced to about the side asked for."""
 
 
-def colour(position: int) -> tuple[int, ...]:
-    """The RGB colour of the concept at this position in its class's list."""
+def concept_colours(classes: Iterable[ConceptList]) -> dict[str, Colour]:
+    """Each concept's RGB colour: the same in every class that has it, and unlike the others of those classes."""
+    neighbours = defaultdict[str, set[str]](set)
+    for label in classes:
+        for concept in label.concepts:
+            neighbours[concept].update(label.concepts)
+    positions: dict[str, int] = {}
+    for concept, others in neighbours.items():
+        taken = {positions.get(other) for other in others}
+        positions[concept] = next(position for position in count() if position not in taken)
+    return {concept: _colour(position) for concept, position in positions.items()}
+
+
+def _colour(position: int) -> Colour:
     if position < len(_PALETTE):
         return _PALETTE[position]
     return tuple(round(255 * level) for level in colorsys.hsv_to_rgb(position * 0.618 % 1, 0.9, 0.85))

@@ -1,6 +1,5 @@
 """The gallery in headless Chromium, opened from a file."""
 
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -15,18 +14,9 @@ from tide_schema.format.records import Annotation, Exemplar, ImageRecord, Mark
 from tide_schema.images.pictures import identify
 
 playwright = pytest.importorskip("playwright.sync_api")
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no Chromium on PATH")
 
 PAINTED = """canvas => Array.from(
     canvas.getContext('2d').getImageData(0, 0, 224, 224).data.filter((_, at) => at % 4 == 3))"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with playwright.sync_playwright() as driver:
-        # No name resolves, so the browser's own background requests go nowhere.
-        yield driver.chromium.launch(executable_path=CHROMIUM, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
 
 
 @pytest.fixture
@@ -86,6 +76,11 @@ def all_keys(page):
     return list(keys)
 
 
+def ranked(rows, confidence):
+    """The keys by confidence, and then those of the exemplars."""
+    return [r.image.key for r in sorted(rows, key=lambda r: 2 if "000" in r.image.key else confidence(r))]
+
+
 def painted(page, within):
     page.wait_for_selector(f"{within} canvas", state="attached")
     return np.reshape(page.locator(f"{within} canvas").first.evaluate(PAINTED), (224, 224)) > 0
@@ -94,11 +89,13 @@ def painted(page, within):
 def test_every_image_is_reached_least_confident_first_with_few_in_the_document(visit, shown, rows):
     page = visit(shown)
     assert len(keys_in_view(page)) <= 30
-    expected = [row.image.key for row in sorted(rows, key=lambda row: row.confidence.mean())]
+    expected = ranked(rows, lambda row: row.confidence.mean())
+    assert page.inner_text(".score") == f"{next(r for r in rows if r.image.key == expected[0]).confidence.mean():.2f}"
     assert all_keys(page) == expected
+    assert page.locator(".card").last.locator(".badge").inner_text() == "Exemplar"
     assert len(keys_in_view(page)) <= 30
     page.select_option("#order", "most")
-    assert keys_in_view(page)[0] == expected[-1]
+    assert keys_in_view(page)[0] == expected[-13]
     page.select_option("#order", "key")
     assert keys_in_view(page)[:5] == sorted(expected)[:5]
 
@@ -108,16 +105,42 @@ def test_filters_combine_and_a_concept_sorts_by_its_own_confidence(visit, shown,
     page.select_option("#domain", "shaded")
     page.select_option("#concept", "door")
     doors = [row for row in rows if row.image.domain == "shaded" and "door" in row.concepts]
-    doors.sort(key=lambda row: row.confidence[row.concepts.index("door")])
-    assert all_keys(page) == [row.image.key for row in doors]
-    assert page.inner_text("#count") == "16 of 96"
+    doors = ranked(doors, lambda row: row.confidence[row.concepts.index("door")])
+    assert all_keys(page) == doors
+    assert page.inner_text("#count") == "16 of 32"
     page.select_option("#label", "car")
-    assert all_keys(page) == [row.image.key for row in doors if row.image.label == "car"]
+    assert all_keys(page) == [key for key in doors if "/car/" in key]
     page.select_option("#label", "fish")
     assert page.locator("#concept option").all_inner_texts() == ["All", "head", "fin", "tail"]
-    assert page.inner_text("#count") == "8 of 96"
+    assert page.inner_text("#count") == "8 of 8"
+    assert "has no “door”" in page.inner_text("#notice")
     page.fill("#search", "no such file")
-    assert page.is_visible("#empty")
+    assert "“shaded” and “fish” and “no such file”" in page.inner_text("#empty")
+    page.check("#exemplars")
+    assert keys_in_view(page) == ["shaded/fish/000.png"]
+    page.check("#images")
+    page.click("#empty button")
+    playwright.expect(page.locator("#count")).to_have_text("96 of 96")
+
+
+def test_the_address_keeps_the_view_and_the_open_image_which_leads_to_its_neighbours_and_exemplars(visit, shown):
+    page = visit(shown)
+    page.select_option("#domain", "sketch")
+    page.select_option("#label", "car")
+    page.select_option("#order", "key")
+    page.click(".card")
+    for key in ("ArrowRight", "ArrowRight", "ArrowLeft"):
+        page.keyboard.press(key)
+    page.reload()
+    assert page.inner_text("dialog h2") == "sketch/car/001.png"
+    assert page.inner_text("#position") == "2 of 8"
+    assert page.locator("#large .frame").bounding_box()["height"] > 600
+    assert page.inner_text("#by-command code").startswith("tide-annotate mark sample --set ")
+    page.click("#guides a")
+    playwright.expect(page.locator("dialog h2")).to_have_text("sketch/car/000.png")
+    assert page.is_checked("#exemplars")
+    page.go_back()
+    playwright.expect(page.locator("dialog h2")).to_have_text("sketch/car/001.png")
 
 
 def test_overlays_are_the_masks_and_can_be_turned_off(visit, shown):
@@ -134,7 +157,7 @@ def test_overlays_are_the_masks_and_can_be_turned_off(visit, shown):
     assert page.is_visible(".card canvas")
     page.click(".card")
     assert page.inner_text("dialog h2") == key
-    assert np.array_equal(painted(page, ".panels > :nth-child(3)"), truth["window"])
+    assert np.array_equal(painted(page, ".panels > :nth-child(2)"), truth["window"])
 
 
 def test_not_visible_and_not_annotated_are_told_apart(visit, shown, rows):
@@ -212,5 +235,5 @@ def test_names_stay_text(visit, tmp_path):
     page.check("#exemplars")
     page.click(".card")
     assert page.text_content("dialog h2") == key
-    assert page.text_content("dialog p") == f"{label} · generated · marks: <i>me · {prompt}"
+    assert page.text_content("#about") == f"{label} · generated · marks: <i>me · {prompt}"
     assert page.locator("b, i, u").count() == 0

@@ -11,7 +11,7 @@ from tide_annotate.review import gallery, sheets
 from tide_annotate.review import show as show_module
 from tide_annotate.review.drawing import overlaid
 from tide_annotate.review.show import show
-from tide_annotate.review.tiles import Marked, Tile, colour, read_entries
+from tide_annotate.review.tiles import Marked, Tile, concept_colours, read_entries
 from tide_schema import AnnotationSet, TideError, open_set, validate
 from tide_schema.format.metadata import DatasetInfo
 from tide_schema.images.pictures import identify
@@ -192,10 +192,18 @@ def test_many_classes_and_domains_go_on_further_pages(sample_set, monkeypatch):
 
 def test_an_overlay_is_stretched_over_a_picture_that_is_not_square():
     masks = np.stack(list(sample_truth("cartoon/house/000.png").values()))
-    drawn = np.asarray(overlaid(Tile(lambda side: Image.new("RGB", (896, 448), "white"), masks), 448))
+    colours = [(200, 0, 0), (0, 200, 0), (0, 0, 200)]
+    drawn = np.asarray(overlaid(Tile(lambda side: Image.new("RGB", (896, 448), "white"), masks), 448, colours))
     stretched = masks.repeat(2, axis=2)
     assert np.array_equal((drawn != 255).any(axis=2), stretched.any(axis=0))
     for position, mask in enumerate(stretched):
-        edge = (drawn == colour(position)).all(axis=2)
+        edge = (drawn == colours[position]).all(axis=2)
         assert edge.any()
         assert mask[edge].all()
+
+
+def test_a_concept_has_one_colour_that_no_other_concept_of_its_classes_has(sample_set):
+    classes = open_set(sample_set).classes
+    classes = [*classes, classes[0].model_copy(update={"concepts": ["roof", "tail", "wheel", "head"]})]
+    colours = concept_colours(classes)
+    assert all(len({colours[name] for name in label.concepts}) == len(label.concepts) for label in classes)
