@@ -185,9 +185,7 @@ def score(
 def export(
     annotations: Set,
     format: Annotated[str, Option(metavar="coco|labelme|yolo", help="The format to write.")] = "coco",
-    polygons: Annotated[
-        bool, Option("--polygons", help="For coco: polygons for each instance, with your file names and category ids.")
-    ] = False,
+    rle: Annotated[bool, Option("--rle", help="For coco: one RLE mask for each concept, and no polygons.")] = False,
     out: Annotated[
         Path | None, Option(metavar="PATH", help="By default <set>.coco.json, or the folder <set>-<format>.")
     ] = None,
@@ -195,7 +193,7 @@ def export(
     data: Data = None,
 ) -> None:
     """Write a set's maps, at each image's own size, for other tools."""
-    print(tide_annotate.export(annotations, format=format, polygons=polygons, out=out, domain=domain or (), data=data))
+    print(tide_annotate.export(annotations, format=format, rle=rle, out=out, domain=domain or (), data=data))
 
 
 @app.command()

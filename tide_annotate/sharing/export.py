@@ -10,7 +10,7 @@ from tide_annotate.sharing.folders import write_labelme, write_yolo
 from tide_schema.errors import TideError
 from tide_schema.format import Annotation, AnnotationSet, DomainMaps, ImageRecord, open_set
 from tide_schema.images import ImageFile, dataset_of, find_images
-from tide_schema.runtime import as_list, progress, replacing
+from tide_schema.runtime import as_list, progress, remembered_images, replacing
 
 FORMATS = ("coco", "labelme", "yolo")
 
@@ -37,22 +37,23 @@ def export(
     annotations: str | Path | AnnotationSet,
     *,
     format: str = "coco",
-    polygons: bool = False,
+    rle: bool = False,
     out: str | Path | None = None,
     domain: str | Sequence[str] = (),
     data: str | Path | None = None,
 ) -> Exported:
     """Write the maps of all domains, or of those named.
 
-    format: `coco` is one file. `labelme` and `yolo` are folders with copies of the images, and hold a polygon for
-        each instance of a part.
-    polygons: give COCO those polygons too, with the user's own file names and category ids. Otherwise it has one
-        RLE for each visible concept, and needs no image.
+    format: `coco` is one file, and `labelme` and `yolo` are folders with copies of the images. Each holds a polygon
+        for each instance of a part, under the user's own file names.
+    rle: give COCO one RLE mask for each visible concept instead, under the set's keys.
     out: only an earlier COCO export that is unchanged is ever replaced.
     data: the dataset's images, if this machine did not build the set.
     """
     if (format := format.lower()) not in FORMATS:
         raise TideError(f"There is no export format {format!r}. The formats are {', '.join(FORMATS)}.")
+    if rle and format != "coco":
+        raise TideError(f"--rle is for --format coco, since {format} holds only polygons.")
     found = open_set(annotations)
     chosen = {found.domain_entry(name).name for name in as_list(domain)} or set(found.domains)
     if not chosen:
@@ -64,12 +65,13 @@ def export(
 
     domains = [found.domain(name) for name in found.domains if name in chosen]
     records = [image for maps in domains for image in maps.images]
-    if format == "coco" and not polygons:
-        categories, names = one_for_each_concept(found.classes), [record.key for record in records]
-    else:
-        categories, (files, names) = users_categories(found), _users_files(found, records, data)
+    categories = one_for_each_concept(found.classes) if rle else users_categories(found)
+    files, names = list[ImageFile](), [record.key for record in records]
+    # COCO holds no image, so it does without the user's spelling of the names if the images are not on this machine.
+    if format != "coco" or (not rle and (data or remembered_images(found.manifest.content_id))):
+        files, names = _users_files(found, records, data)
     if format == "coco":
-        counts = len(records), write_coco(path, found.manifest, domains, _rows(domains), names, categories, polygons)
+        counts = len(records), write_coco(path, found.manifest, domains, _rows(domains), names, categories, not rle)
     else:
         with replacing(path, []) as folder:
             if format == "labelme":

@@ -34,7 +34,7 @@ def test_runs_equal_those_of_the_resized_mask(width, height, density):
 
 
 def test_pycocotools_reads_each_mask_and_state(found):
-    exported = export(found)
+    exported = export(found, rle=True)
     assert exported.path == found.folder.with_name("pets.coco.json")
     coco = COCO(exported.path)
     assert (len(coco.imgs), len(coco.anns), len(coco.cats)) == (6, 6, 3)

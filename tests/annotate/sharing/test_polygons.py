@@ -51,15 +51,15 @@ def test_polygons_are_read_as_the_mask_that_they_were_traced_from(seed, density,
     assert np.array_equal(draw_mark([Shape("", None, "polygon", r) for r in rings], (width, height), "").mask, mask)
 
 
-@pytest.mark.parametrize(("format", "polygons"), [("coco", True), ("coco", False), ("labelme", False)])
-def test_an_export_comes_back_as_the_same_marks(tmp_path, format, polygons):
+@pytest.mark.parametrize(("format", "rle"), [("coco", True), ("coco", False), ("labelme", False)])
+def test_an_export_comes_back_as_the_same_marks(tmp_path, format, rle):
     def edit(row):
         if row.image.key.endswith("001.png"):
             row.masks[0] = False
             return row
 
     found = write_sample_set(tmp_path / "set", edit)
-    path = export(found, format=format, polygons=polygons, domain="sketch").path
+    path = export(found, format=format, rle=rle, domain="sketch").path
     marked = {e.key: e for e in gather_inputs(list_images("sample"), None, [path], None, bundled=False).exemplars}
     assert len(marked) == len(found.domain("sketch")) > 1
     for row in found.domain("sketch"):
@@ -87,7 +87,7 @@ def test_coco_has_instances_and_the_users_names_and_ids(data, tmp_path):
         json.dumps({"images": [], "annotations": [], "categories": categories})
     )
     remember_sources(found, [marks, tmp_path / "deleted.json"], None, None)
-    path = export(found, polygons=True, data=data).path
+    path = export(found, data=data).path
     coco = COCO(path)
     assert {number: c["name"] for number, c in coco.cats.items()} == {3: "snout", 7: "Tail", 8: "ear"}
     images = {image["file_name"]: image for image in coco.imgs.values()}

@@ -55,7 +55,7 @@ def test_build_push_load_and_export(hub, colour_features, tmp_path, monkeypatch)
     built = build("sample", domain="sketch", limit=3, quality="fast")
     push(built.path, REPO, version="1.0.0")
     assert load_dataset(REPO, split="sketch", revision="1.0.0")["key"] == list(contents(open_set(built.path)))
-    exported = export(REPO)
+    exported = export(REPO, rle=True)
     assert (exported.path, exported.annotations) == (Path("pets-1.0.0.coco.json"), built.visible)
 
 
