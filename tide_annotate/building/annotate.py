@@ -10,7 +10,7 @@ from PIL import Image
 from tide_annotate.building.groups import Group, Task
 from tide_annotate.building.saved import SavedBatches
 from tide_annotate.building.survey import Item
-from tide_annotate.transfer.interface import Features, Match, Matcher, working_picture
+from tide_annotate.transfer.interface import Embedded, Features, Match, Matcher, working_picture
 from tide_annotate.transfer.support import SupportImages
 from tide_schema.errors import TideError
 from tide_schema.format import Exemplar
@@ -36,28 +36,37 @@ class Annotator:
     def _annotate(
         self, group: Group, support: SupportImages, runs: Sequence[range], advance: Callable[[int], None]
     ) -> None:
-        supports = support.of(group.exemplars)
-        views = dict(support.embedded)
-        sample = group.sample(self._matcher.sample_size)
-        fresh = [item for item in sample if item[1].sha256 not in views]
-        described = self._features.describe(list(map_ahead(_read, fresh)), group.phrase) if fresh else []
-        views |= {record.sha256: view for (_, record), view in zip(fresh, described, strict=True)}
-        match = self._matcher.fit(group.concepts, supports, [views[record.sha256] for _, record in sample])
+        views: dict[str, Embedded] = {}
+        match = fit_group(self._features, self._matcher, group, support, views)
 
         unseen = (group.items[row] for rows in runs for row in rows if group.items[row][1].sha256 not in views)
-        pictures = map_ahead(_read, unseen, ahead=max(map(len, runs)))
+        pictures = map_ahead(read_item, unseen, ahead=max(map(len, runs)))
         for rows in runs:
             digests = [group.items[row][1].sha256 for row in rows]
             batch = list(islice(pictures, sum(digest not in views for digest in digests)))
             new = iter(self._features.describe(batch, group.phrase) if batch else [])
             matches = match([views.get(digest) or next(new) for digest in digests])
-            matches = [_with_marks(m, group, group.marked.get(d)) for m, d in zip(matches, digests, strict=True)]
+            matches = [with_marks(m, group, group.marked.get(d)) for m, d in zip(matches, digests, strict=True)]
             masks, confidence = np.stack([m.masks for m in matches]), np.stack([m.confidence for m in matches])
             self._batches.save(group, rows, masks, confidence)
             advance(len(rows))
 
 
-def _read(item: Item) -> Image.Image:
+def fit_group(
+    features: Features, matcher: Matcher, group: Group, support: SupportImages, views: dict[str, Embedded]
+) -> Callable[[Sequence[Embedded]], list[Match]]:
+    """Fit the matcher for a group. `views` has the features at hand by image hash, and gains the new ones."""
+    supports = support.of(group.exemplars)
+    views |= support.embedded
+    sample = group.sample(matcher.sample_size)
+    fresh = [item for item in sample if item[1].sha256 not in views]
+    described = features.describe(list(map_ahead(read_item, fresh)), group.phrase) if fresh else []
+    views |= {record.sha256: view for (_, record), view in zip(fresh, described, strict=True)}
+    return matcher.fit(group.concepts, supports, [views[record.sha256] for _, record in sample])
+
+
+def read_item(item: Item) -> Image.Image:
+    """An image's picture, as the features take it."""
     file, record = item
     try:
         if hashlib.sha256(data := file.read()).hexdigest() == record.sha256:
@@ -67,7 +76,7 @@ def _read(item: Item) -> Image.Image:
     raise TideError(f"{record.key} changed during the build. Run the build again; finished work is kept.")
 
 
-def _with_marks(match: Match, group: Group, exemplar: Exemplar | None) -> Match:
+def with_marks(match: Match, group: Group, exemplar: Exemplar | None) -> Match:
     """A mark is the truth for its own picture: an outline is the map, a box bounds it, and points lie in it."""
     if exemplar is None:
         return match

@@ -1,13 +1,14 @@
 """Decide everything about a build that comes before the transfer."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 
 from tide_annotate.building.groups import Group, make_group
 from tide_annotate.building.request import Request
 from tide_annotate.building.saved import check_nothing_is_lost
-from tide_annotate.building.sources import choose_sources, nothing_to_go_on
+from tide_annotate.building.sources import Sources, choose_sources, nothing_to_go_on
 from tide_annotate.building.survey import Survey, survey
 from tide_annotate.building.workers import Workers
 from tide_annotate.exemplars import Generated
@@ -38,16 +39,24 @@ class Plan:
 def make_plan(request: Request, workers: Workers) -> Plan:
     """Gather concepts and exemplars, read the images, and divide them into groups. What can fail soon comes first."""
     sources = choose_sources(request, workers)
-    given, images, transfer = sources.inputs, Survey({}, []), {}
+    if not sources.inputs.lists:
+        raise nothing_to_go_on(request, sources.faults)
+    images, transfer, save_every = Survey({}, []), {}, 1
     if not request.exemplars_only:
         features, matcher = request.transfer(workers)
         features.check()
-        transfer = {"features": features.stage, "matcher": matcher.stage}
+        transfer, save_every = {"features": features.stage, "matcher": matcher.stage}, features.save_every
         images = survey(request.listing, request.domains, request.limit)
         if not request.overwrite:
             check_nothing_is_lost(request.out, images)
+    return replace(complete_plan(request, sources, sources.generator.run(), images, transfer), save_every=save_every)
 
-    generated = sources.generator.run()
+
+def complete_plan(
+    request: Request, sources: Sources, generated: Generated, images: Survey, transfer: Mapping[str, Stage] = {}
+) -> Plan:
+    """The plan for `images`, once the exemplars are generated. `transfer` has the stages of features and matcher."""
+    given = sources.inputs
     lists, faults = dict(given.lists), sources.faults | generated.faults
     for label in sorted({label for label, _ in generated.unsuited}):
         domains = ", ".join(sorted(domain for other, domain in generated.unsuited if other == label))
@@ -74,7 +83,7 @@ def make_plan(request: Request, workers: Workers) -> Plan:
 
     provenance = provenance.model_copy(update=transfer)
     groups = _groups(classes, images, exemplars, generated, provenance)
-    return Plan(list(classes.values()), exemplars, provenance, images, groups, faults, save_every=features.save_every)
+    return Plan(list(classes.values()), exemplars, provenance, images, groups, faults)
 
 
 def _groups(

@@ -56,8 +56,6 @@ def choose_sources(request: Request, workers: Workers) -> Sources:
     if request.language_model or not (request.concepts or request.marks or earlier or bundled):
         asked, faults = ask_concepts([label for label in listing.classes if label not in lists], request.language_model)
         lists |= asked
-    if not lists:
-        raise nothing_to_go_on(request, faults)
     inputs, first = replace(inputs, lists=lists, exemplars=merged(inputs.exemplars, lists)), first_classes(lists)
 
     marked, classes = inputs.marked, listing.classes
