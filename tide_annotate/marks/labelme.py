@@ -1,9 +1,11 @@
 """Read LabelMe marks: polygons, rectangles, circles, points, lines and masks. A shape's label is the concept.
 
 A picture's flag such as `no wheel`, when it is ticked, says that the concept is not in the picture.
+A shape's `made_by` is kept with its mark.
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -13,7 +15,7 @@ from tide_annotate.marks.locate import labelme_picture
 from tide_annotate.marks.shapes import Form, MarkedPicture, Shape, warn_skipped
 from tide_schema.images import UnreadableImage, load_picture
 
-_ABSENT = re.compile(r"no[\s_-]+(.+)", re.IGNORECASE)
+ABSENT = re.compile(r"no[\s_-]+(.+)", re.IGNORECASE)
 _FORMS: dict[str, Form] = {
     "polygon": "polygon",
     "oriented_rectangle": "rotated box",
@@ -35,6 +37,7 @@ class _Shape(BaseModel):
     points: list[tuple[FiniteFloat, FiniteFloat]]
     shape_type: str | None = None
     mask: Base64Bytes | None = None
+    made_by: Any = None
 
 
 class _File(BaseModel):
@@ -54,14 +57,14 @@ def read_labelme(content: Any, file: Path, problems: list[str]) -> list[MarkedPi
         where = f"{file}, shape {number} ({shape.label!r})"
         try:
             if (drawn := _shape(shape)).has_area:
-                shapes.append(drawn)
+                shapes.append(replace(drawn, made_by=shape.made_by) if isinstance(shape.made_by, str) else drawn)
             else:
                 empty.append(where)
         except (ValueError, UnreadableImage) as error:
             problems.append(f"{where}: {error}")
     warn_skipped("shapes with no area", empty)
     for flag, ticked in saved.flags.items() if isinstance(saved.flags, dict) else ():
-        if ticked is True and (denied := _ABSENT.fullmatch(flag.strip())):
+        if ticked is True and (denied := ABSENT.fullmatch(flag.strip())):
             shapes.append(Shape(denied[1], None, "absent"))
     size = (saved.imageWidth, saved.imageHeight) if saved.imageWidth and saved.imageHeight else None
     name = PureWindowsPath(saved.imagePath).as_posix()

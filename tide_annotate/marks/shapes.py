@@ -38,6 +38,7 @@ class Shape:
     form: Form
     points: Sequence[Point] | np.ndarray = ()
     raster: Image.Image | Callable[[], Image.Image] | None = None
+    made_by: str | None = None
 
     @property
     def has_area(self) -> bool:
@@ -111,7 +112,7 @@ def draw_mark(
 ) -> Mark | None:
     """The union of one concept's shapes on a picture of `size`; None if they all lie outside it.
 
-    Each shape that does is added to `outside`.
+    Each shape that does is added to `outside`. `made_by` stands for any shape that does not name its own maker.
     """
     mask, kinds = np.zeros((MAP_SIZE, MAP_SIZE), bool), set()
     for shape in shapes:
@@ -124,7 +125,8 @@ def draw_mark(
             outside.append(shape)
     kind: MarkKind = "points" if "points" in kinds else "box" if "box" in kinds else "mask"
     points = [(x / size[0], y / size[1]) for s in shapes if _KINDS.get(s.form) == "points" for x, y in s.points]
-    return DrawnMark(mask, kind, made_by, points) if kinds else None
+    makers = ", ".join(sorted({shape.made_by or made_by for shape in shapes}))
+    return DrawnMark(mask, kind, makers, points) if kinds else None
 
 
 def _cover(shape: Shape, size: tuple[int, int]) -> tuple[tuple[slice, slice], np.ndarray]:
