@@ -7,6 +7,7 @@ from tide_schema.runtime import lazy_exports
 if TYPE_CHECKING:
     from tide_annotate.building.build import build
     from tide_annotate.drawings.draw import draw
+    from tide_annotate.marking.mark import mark
     from tide_annotate.review.show import show
     from tide_annotate.review.suggest import suggest
     from tide_annotate.scoring.score import score
@@ -23,6 +24,7 @@ else:
             "diff": "tide_annotate.sharing.diff",
             "draw": "tide_annotate.drawings.draw",
             "export": "tide_annotate.sharing.export",
+            "mark": "tide_annotate.marking.mark",
             "push": "tide_annotate.sharing.push",
             "score": "tide_annotate.scoring.score",
             "show": "tide_annotate.review.show",
@@ -31,4 +33,4 @@ else:
         }
     )
 
-__all__ = ["build", "concepts", "diff", "draw", "export", "push", "score", "show", "suggest", "validate"]
+__all__ = ["build", "concepts", "diff", "draw", "export", "mark", "push", "score", "show", "suggest", "validate"]

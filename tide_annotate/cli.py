@@ -149,6 +149,26 @@ def show(
 
 
 @app.command()
+def mark(
+    dataset: Dataset,
+    data: Data = None,
+    out: Annotated[
+        Path | None, Option(metavar="MARKS", help="The folder of marks. By default <dataset>-marks.")
+    ] = None,
+    set: Annotated[
+        Path | None, Option("--set", metavar="SET", help="The set that the page builds. By default <dataset>-tide.")
+    ] = None,
+    port: Annotated[
+        int, Option(metavar="N", min=0, max=65535, show_default=False, help="The port. By default any free one.")
+    ] = 0,
+    browser: Annotated[bool, Option(help="Open the page, or only print its address.")] = True,
+    device: Device = None,
+) -> None:
+    """Mark parts in the browser, see the maps that follow, and correct them."""
+    print(tide_annotate.mark(dataset, data=data, out=out, set=set, port=port, browser=browser, device=device))
+
+
+@app.command()
 def suggest(
     dataset: Annotated[str, Argument(metavar="DATASET|SET", help="A dataset, or a set to get its worst images.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder to copy the images to.")],

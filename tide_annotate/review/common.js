@@ -29,7 +29,7 @@ function overlay(canvas, side, layers, edge = 2) {
       const [x, y, at] = [cell % side, Math.floor(cell / side), 4 * cell];
       const inside = on(x - edge, y) && on(x + edge, y) && on(x, y - edge) && on(x, y + edge);
       if (inside && pixels.data[at + 3] === 255) continue; // Keep the edge of a part underneath.
-      if (striped && (x + y) % 12 >= 6) continue;
+      if (striped && inside && (x + y) % 8 >= 4) continue;
       pixels.data.set(colour, at);
       pixels.data[at + 3] = inside ? tint : 255;
     }

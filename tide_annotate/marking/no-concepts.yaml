@@ -1,0 +1,2 @@
+# A concept file that lists no class.
+{}
