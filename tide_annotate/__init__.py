@@ -6,6 +6,7 @@ from tide_schema.runtime import lazy_exports
 
 if TYPE_CHECKING:
     from tide_annotate.building.build import build
+    from tide_annotate.building.part_finder import PartFinder
     from tide_annotate.drawings.draw import draw
     from tide_annotate.marking.mark import mark
     from tide_annotate.review.show import show
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 else:
     __getattr__ = lazy_exports(
         {
+            "PartFinder": "tide_annotate.building.part_finder",
             "build": "tide_annotate.building.build",
             "concepts": "tide_annotate.vocabulary.concepts",
             "diff": "tide_annotate.sharing.diff",
@@ -33,4 +35,17 @@ else:
         }
     )
 
-__all__ = ["build", "concepts", "diff", "draw", "export", "mark", "push", "score", "show", "suggest", "validate"]
+__all__ = [
+    "PartFinder",
+    "build",
+    "concepts",
+    "diff",
+    "draw",
+    "export",
+    "mark",
+    "push",
+    "score",
+    "show",
+    "suggest",
+    "validate",
+]

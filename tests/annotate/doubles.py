@@ -7,8 +7,8 @@ import torch
 
 from tests.sets import sample_truth
 from tide_annotate.transfer import presets
+from tide_annotate.transfer.hybrid import Hybrid
 from tide_annotate.transfer.interface import Embedded
-from tide_annotate.transfer.ridge import Ridge
 from tide_schema import open_set
 from tide_schema.format.metadata import Stage
 
@@ -33,7 +33,7 @@ class ColourFeatures:
 
 def use_colour_features(patch=setattr):
     features = ColourFeatures()
-    patch(presets, "choose", lambda *_: (features, Ridge(sample_size=2)))
+    patch(presets, "choose", lambda *_: (features, Hybrid(sample_size=2)))
     return features.described
 
 

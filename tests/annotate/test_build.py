@@ -17,7 +17,7 @@ from tests.sets import sample_truth, write_sample_folder
 from tide_annotate import build
 from tide_annotate.building import groups
 from tide_annotate.building.saved import SavedBatches
-from tide_annotate.transfer.ridge import Ridge
+from tide_annotate.transfer.hybrid import Hybrid
 from tide_schema import TideError, open_set, validate
 from tide_schema.images import sample
 
@@ -268,8 +268,8 @@ def test_a_mark_that_the_others_contradict_is_still_the_truth(job, monkeypatch):
     right = {"wheel": "wheel", "window": "window"}
     for number, names in enumerate([right, right, right, {"wheel": "window", "window": "wheel"}]):
         outline(job["marks"], f"cartoon/car/00{number}.png", names)
-    learnt, fit = [], Ridge.fit
-    monkeypatch.setattr(Ridge, "fit", lambda self, c, s, v: learnt.extend(s) or fit(self, c, s, v))
+    learnt, fit = [], Hybrid.fit
+    monkeypatch.setattr(Hybrid, "fit", lambda self, c, s, v: learnt.extend(s) or fit(self, c, s, v))
     found = open_set(build(**job, domain="cartoon"))
     taught = {(name, mark.mask.tobytes()) for support in learnt for name, mark in support.marks.items()}
     maps = {a.image.key: dict(zip(a.concepts, a.masks, strict=True)) for a in found.domain("cartoon")}

@@ -18,9 +18,9 @@ _AGREE = 0.5
 
 @dataclass(frozen=True)
 class Agreement:
-    """kept: the marks that stand, for each guide.
+    """kept: the marks that stand, for each support image.
 
-    scores: for each concept that several guides mark, the mean over its marks of the likeness to the closest
+    scores: for each concept that several support images mark, the mean over its marks of the likeness to the closest
     other, in [0, 1].
     """
 
@@ -51,28 +51,29 @@ def cross_check(concepts: Sequence[str], supports: Sequence[Support]) -> Agreeme
     )
 
 
-def _likeness(concepts: Sequence[str], guides: Sequence[Support]) -> torch.Tensor:
-    """(guide, concept, guide, concept) float32 in [0, 1]: how well each of two marks finds the other.
+def _likeness(concepts: Sequence[str], supports: Sequence[Support]) -> torch.Tensor:
+    """(support, concept, support, concept) float32 in [0, 1]: how well each of two marks finds the other.
 
     A mark finds another as far as the scores learnt from it, averaged under the other, reach their peak in
-    that picture. Missing marks, and two marks on one guide, get 0.
+    that picture. Missing marks, and two marks on one picture, get 0.
     """
     with image_pool() as pool:
-        centre = centre_of([guide.view for guide in guides])
-        apart = torch.zeros(len(concepts), len(concepts), dtype=torch.bool, device=centre.device)
-        lessons = pool.each(lambda g: PatchLabels.of(concepts, g, descriptors(g.view, centre), apart), guides)
+        centre = centre_of([support.image for support in supports])
+        rivals = torch.zeros(len(concepts), len(concepts), dtype=torch.bool, device=centre.device)
+        patches = pool.each(lambda support: descriptors(support.image.grid, centre), supports)
+        targets = pool.each(lambda support: PatchLabels.of(concepts, support, rivals).targets, supports)
 
-        def learn(lesson: PatchLabels) -> torch.Tensor:
-            gram = lesson.patches.T @ lesson.patches
-            return Equations(gram[None], lesson.shares @ lesson.patches).solve(_PENALTY)
+        def learn(index: int) -> torch.Tensor:
+            gram = patches[index].T @ patches[index]
+            return Equations(gram[None], targets[index] @ patches[index]).solve(_PENALTY)
 
-        weights = torch.cat(pool.each(learn, lessons))
+        weights = torch.cat(pool.each(learn, range(len(supports))))
 
-        def found(lesson: PatchLabels) -> torch.Tensor:
-            scores = lesson.patches @ weights.T
-            under = lesson.shares @ scores / lesson.shares.sum(1, keepdim=True).clamp(min=1e-6)
+        def found(index: int) -> torch.Tensor:
+            scores = patches[index] @ weights.T
+            under = targets[index] @ scores / targets[index].sum(1, keepdim=True).clamp(min=1e-6)
             return (under / scores.amax(0).clamp(min=1e-6)).clamp(0, 1)
 
-        one_way = torch.cat(pool.each(found, lessons)).cpu()
-    both_ways = ((one_way + one_way.T) / 2).reshape(len(guides), len(concepts), len(guides), len(concepts))
-    return both_ways * (1 - torch.eye(len(guides)))[:, None, :, None]
+        one_way = torch.cat(pool.each(found, range(len(supports)))).cpu()
+    both_ways = ((one_way + one_way.T) / 2).reshape(len(supports), len(concepts), len(supports), len(concepts))
+    return both_ways * (1 - torch.eye(len(supports)))[:, None, :, None]

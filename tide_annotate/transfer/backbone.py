@@ -17,7 +17,7 @@ from tide_schema.format import Stage
 from tide_vision import DEFAULT_BACKBONE, Inference, describe_backbone, inference_precision, load_backbone
 
 _GPU_BATCH = 64
-_USUAL_DEPTH = 12
+_REFERENCE_DEPTH = 12
 
 
 class BackboneFeatures:
@@ -100,7 +100,7 @@ class BackboneFeatures:
     def _grids(self, pictures: Sequence[np.ndarray]) -> torch.Tensor:
         """(picture, row, column, channel) float32, from pictures of one shape."""
         backbone, pixels = self._vit.backbone, torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2)
-        layers = sorted({math.ceil(layer * backbone.depth / _USUAL_DEPTH) for layer in self._layers})
+        layers = sorted({math.ceil(layer * backbone.depth / _REFERENCE_DEPTH) for layer in self._layers})
         states = [F.layer_norm(state, state.shape[2:], eps=1e-6) for state in self._vit.hidden_states(pixels, layers)]
         return torch.cat(states, 2).unflatten(1, (pixels.shape[2] // backbone.patch, -1))
 

@@ -40,11 +40,13 @@ class Support:
 
     marks: may be empty. A concept that it lacks is unknown there, not background.
     absent: the concepts that a person says are not in the picture.
+    drawn: whether the picture is a drawing or a generated image, and so says little of how real ones vary.
     """
 
-    view: Embedded
+    image: Embedded
     marks: Mapping[str, Mark]
     absent: Collection[str] = ()
+    drawn: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,9 +92,9 @@ class Matcher(Protocol):
 
     @property
     def mirrors(self) -> bool:
-        """Whether the guides should include each exemplar's mirror image."""
+        """Whether the support images should include each exemplar's mirror image."""
 
     def fit(
-        self, concepts: Sequence[str], guides: Sequence[Support], sample: Sequence[Embedded]
+        self, concepts: Sequence[str], supports: Sequence[Support], sample: Sequence[Embedded]
     ) -> Callable[[Sequence[Embedded]], list[Match]]:
-        """Learn `concepts`, each of which is marked on at least one guide. Deterministic."""
+        """Learn `concepts`, each of which is marked on at least one support image. Deterministic."""

@@ -23,32 +23,33 @@ class Nearest:
     mirrors = False
 
     def fit(
-        self, concepts: Sequence[str], guides: Sequence[Support], sample: Sequence[Embedded]
+        self, concepts: Sequence[str], supports: Sequence[Support], sample: Sequence[Embedded]
     ) -> Callable[[Sequence[Embedded]], list[Match]]:
         """Collect each concept's marked patches."""
-        queries = [
-            torch.cat([_marked(guide, concept) for guide in guides if concept in guide.marks]) for concept in concepts
+        marked = [
+            torch.cat([_marked(support, concept) for support in supports if concept in support.marks])
+            for concept in concepts
         ]
 
-        def match(views: Sequence[Embedded]) -> list[Match]:
+        def match(queries: Sequence[Embedded]) -> list[Match]:
             with image_pool() as pool:
-                return pool.each(partial(_match, queries), views)
+                return pool.each(partial(_match, marked), queries)
 
         return match
 
 
-def _marked(guide: Support, concept: str) -> torch.Tensor:
+def _marked(support: Support, concept: str) -> torch.Tensor:
     """(patch, channel) unit descriptors of the patches half covered by a mark, or else most covered."""
-    covered = coverage(guide.marks[concept].mask, guide.view.grid)
-    return F.normalize(guide.view.grid.flatten(0, 1)[covered >= covered.max().clamp(max=0.5)], dim=1)
+    covered = coverage(support.marks[concept].mask, support.image.grid)
+    return F.normalize(support.image.grid.flatten(0, 1)[covered >= covered.max().clamp(max=0.5)], dim=1)
 
 
-def _match(queries: Sequence[torch.Tensor], view: Embedded) -> Match:
-    patches = F.normalize(view.grid.flatten(0, 1), dim=1)
-    hits, confidence = torch.zeros(len(queries), len(patches)), torch.zeros(len(queries))
-    for index, query in enumerate(queries):
-        cosine, nearest = (query @ patches.T).max(1)
+def _match(marked: Sequence[torch.Tensor], query: Embedded) -> Match:
+    patches = F.normalize(query.grid.flatten(0, 1), dim=1)
+    hits, confidence = torch.zeros(len(marked), len(patches)), torch.zeros(len(marked))
+    for index, concept in enumerate(marked):
+        cosine, nearest = (concept @ patches.T).max(1)
         hits[index, nearest.cpu()] = 1
         confidence[index] = cosine.mean().clamp(0, 1).item()
-    masks = F.interpolate(hits.unflatten(1, view.grid.shape[:2])[None], MAP_SIZE, mode="nearest-exact")[0]
+    masks = F.interpolate(hits.unflatten(1, query.grid.shape[:2])[None], MAP_SIZE, mode="nearest-exact")[0]
     return Match(masks.bool().numpy(), confidence.numpy())

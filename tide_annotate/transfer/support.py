@@ -21,11 +21,11 @@ class SupportImages:
         """The exemplars, followed by their mirror images if those are wanted."""
         fresh = {e.sha256: working_picture(e.picture or b"") for e in exemplars if e.sha256 not in self.embedded}
         self.embedded |= zip(fresh, self._features.describe(list(fresh.values()), self._phrase), strict=True)
-        supports = [Support(self.embedded[e.sha256], e.marks, getattr(e, "absent", ())) for e in exemplars]
+        supports = [Support(self.embedded[e.sha256], e.marks, e.absent, e.source == "generated") for e in exemplars]
         if self._mirrors:
             mirrored = self._features.describe(list(map(ImageOps.mirror, fresh.values())), self._phrase)
             self._mirrored |= zip(fresh, mirrored, strict=True)
-            for exemplar in exemplars:
+            for exemplar, support in zip(exemplars, supports.copy(), strict=True):
                 marks = {c: replace(mark, mask=mark.mask[:, ::-1].copy()) for c, mark in exemplar.marks.items()}
-                supports.append(Support(self._mirrored[exemplar.sha256], marks, getattr(exemplar, "absent", ())))
+                supports.append(replace(support, image=self._mirrored[exemplar.sha256], marks=marks))
         return supports

@@ -1,8 +1,7 @@
-"""What marks say about each patch of a guide."""
+"""What marks say about each patch of a support image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
 
 import numpy as np
 import torch
@@ -10,10 +9,11 @@ import torch.nn.functional as F
 
 from tide_annotate.transfer.edges import follow_edges
 from tide_annotate.transfer.interface import Support
-from tide_annotate.transfer.regression import Equations
 
 _OVERLAP = 0.25
 """Two concepts nest when they share this much of the smaller."""
+_LIKE_SIZE = 0.25
+"""Two concepts are of like size when the smaller has this share of the larger's area."""
 _LEVELS = {"points": 0.5, "box": 0.75}
 """A coarse mark stands for the patches that reach this share of the mean score under it."""
 _EDGE_STEPS = 5
@@ -25,64 +25,71 @@ def coverage(mask: np.ndarray, grid: torch.Tensor) -> torch.Tensor:
     return F.adaptive_avg_pool2d(pixels[None], (grid.shape[0], grid.shape[1])).flatten().to(grid.device)
 
 
-def rivals(concepts: Sequence[str], guides: Sequence[Support]) -> torch.Tensor:
-    """(concept, concept) bool: the pairs that are marked together and lie apart, unlike an eye and a head.
+def find_rivals(concepts: Sequence[str], supports: Sequence[Support]) -> torch.Tensor:
+    """(concept, concept) bool: the pairs that cannot share a patch, unlike an eye and a head.
 
-    Points say nothing of this: those on a head may well miss the eye.
+    Concepts that are outlined together are rivals if they lie apart. Those that never are, such as a front and a back
+    light, are rivals if they are of like size. Points say nothing of this: those on a head may well miss the eye.
     """
-    areas = [{name: mark.mask for name, mark in g.marks.items() if mark.kind != "points"} for g in guides]
-    apart = torch.zeros(len(concepts), len(concepts), dtype=torch.bool)
-    for (row, first), (column, second) in permutations(enumerate(concepts), 2):
-        pairs = [(masks[first], masks[second]) for masks in areas if first in masks and second in masks]
-        shared = sum(np.count_nonzero(a & b) for a, b in pairs)
-        smaller = sum(min(np.count_nonzero(a), np.count_nonzero(b)) for a, b in pairs)
-        apart[row, column] = bool(shared < _OVERLAP * smaller)
-    return apart.to(guides[0].view.grid.device)
-
-
-def beats_rivals(scores: torch.Tensor, apart: torch.Tensor) -> torch.Tensor:
-    """(concept, patch) bool: where a concept's score is positive and none of its rivals' is higher."""
-    return torch.stack([(scores * row[:, None]).amax(0) for row in apart]) < scores
+    shared, smaller = torch.zeros(2, len(concepts), len(concepts))
+    total, count = torch.zeros(2, len(concepts))
+    for marks in (support.marks for support in supports):
+        if rows := [row for row, name in enumerate(concepts) if name in marks and marks[name].kind != "points"]:
+            masks = torch.from_numpy(np.stack([marks[concepts[row]].mask for row in rows])).flatten(1).float()
+            areas, pairs = masks.sum(1), (torch.tensor(rows)[:, None], torch.tensor(rows))
+            shared[pairs] += masks @ masks.T
+            smaller[pairs] += areas.minimum(areas[:, None])
+            total[rows] += areas
+            count[rows] += 1
+    size = total / count.clamp(min=1)
+    alike = size.minimum(size[:, None]) > _LIKE_SIZE * size.maximum(size[:, None])
+    return torch.where(smaller > 0, shared < _OVERLAP * smaller, alike).to(supports[0].image.grid.device)
 
 
 @dataclass(frozen=True)
 class PatchLabels:
-    """One guide, patch by patch.
+    """One support image, patch by patch.
 
-    patches: (patch, channel) float32 descriptors.
-    shares: (concept, patch) float32 in [0, 1]; even a mark smaller than a patch reaches 1.
-    known: (concept, patch) bool. A concept left unmarked is known only under the marks of its rivals.
+    targets: (concept, patch) float32 in [0, 1]; even a mark smaller than a patch reaches 1.
+    known: (concept, patch) bool. A concept that is neither marked nor absent is known only under its rivals' marks.
     """
 
-    guide: Support
-    patches: torch.Tensor
-    shares: torch.Tensor
+    support: Support
+    targets: torch.Tensor
     known: torch.Tensor
 
     @classmethod
-    def of(cls, concepts: Sequence[str], guide: Support, patches: torch.Tensor, apart: torch.Tensor) -> "PatchLabels":
-        """Read a guide's marks as they stand."""
-        shares = patches.new_zeros(len(concepts), len(patches))
+    def of(cls, concepts: Sequence[str], support: Support, rivals: torch.Tensor) -> "PatchLabels":
+        """Read a support image's marks as they stand."""
+        grid = support.image.grid
+        targets = grid.new_zeros(len(concepts), grid.shape[0] * grid.shape[1])
+        stated = torch.tensor([name in support.marks or name in support.absent for name in concepts])
         for index, concept in enumerate(concepts):
-            if concept in guide.marks:
-                shares[index] = coverage(guide.marks[concept].mask, guide.view.grid)
-        most = shares.amax(1, keepdim=True)
-        return cls(guide, patches, shares / most.clamp(min=1e-6), (most > 0) | (apart.float() @ shares > 0.5))
+            if concept in support.marks:
+                targets[index] = coverage(support.marks[concept].mask, grid)
+        known = stated.to(grid.device)[:, None] | (rivals.float() @ targets > 0.5)
+        return cls(support, targets / targets.amax(1, keepdim=True).clamp(min=1e-6), known)
 
-    def equations(self) -> Equations:
-        """The least-squares problems that the guide poses."""
-        return Equations.of(self.patches, self.shares, self.known)
+    def outlined(self, concepts: Sequence[str], scores: torch.Tensor, kind: str) -> "PatchLabels":
+        """Grow the marks of `kind` "points", or shrink those of "box", to where (concept, patch) scores are high."""
+        image, marks = self.support.image, self.support.marks
+        rows = [row for row, name in enumerate(concepts) if name in marks and marks[name].kind == kind]
+        if not rows:
+            return self
+        shape, marked = (image.grid.shape[0], image.grid.shape[1]), self.targets[rows]
+        scores = follow_edges(scores[rows].unflatten(1, shape), image.picture, _EDGE_STEPS)
+        scores = F.adaptive_avg_pool2d(scores.cpu(), shape).flatten(1).to(marked.device)
+        under = (scores * marked).sum(1, keepdim=True) / marked.sum(1, keepdim=True)
+        region = (scores >= _LEVELS[kind] * under.clamp(min=1e-6)).float()
+        targets = self.targets.clone()
+        targets[rows] = marked.maximum(region) if kind == "points" else marked * region
+        return replace(self, targets=targets)
 
-    def outlined(self, concepts: Sequence[str], weights: torch.Tensor) -> "PatchLabels":
-        """Grow points, and shrink boxes, to the region that (concept, channel) `weights` score highly."""
-        view, marks = self.guide.view, self.guide.marks
-        shape = (view.grid.shape[0], view.grid.shape[1])
-        scores = follow_edges((weights @ self.patches.T).unflatten(1, shape), view.picture, _EDGE_STEPS)
-        scores = F.adaptive_avg_pool2d(scores.cpu(), shape).flatten(1).to(self.shares.device)
-        shares = self.shares.clone()
-        for index, concept in enumerate(concepts):
-            if concept in marks and (kind := marks[concept].kind) != "mask":
-                share, score = shares[index], scores[index]
-                region = score >= _LEVELS[kind] * (score @ share / share.sum()).clamp(min=1e-6)
-                shares[index] = share.maximum(region.float()) if kind == "points" else share * region
-        return replace(self, shares=shares)
+
+def balanced_draw(targets: torch.Tensor, count: int, power: float, generator: torch.Generator) -> torch.Tensor:
+    """(count,) int64: random patches, a concept's or the background's weighted by its area to the minus `power`.
+
+    targets: (concept, patch) float32 in [0, 1], on the CPU.
+    """
+    classes = torch.cat([targets, (1 - targets.sum(0, keepdim=True)).clamp(min=0)])
+    return torch.multinomial(classes.sum(1).clamp(min=1) ** -power @ classes, count, True, generator=generator)

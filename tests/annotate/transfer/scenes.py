@@ -12,7 +12,7 @@ COLOURS = {"head": (220, 40, 40), "body": (40, 200, 40), "tail": (40, 40, 220), 
 
 
 def scene(seed, parts=CONCEPTS, shape=(14, 14), channels=48):
-    """A view and its true masks. The parts lie in bands, in a random order; an eye lies within the head."""
+    """A picture and its true masks. The parts lie in bands, in a random order; an eye lies within the head."""
     random = np.random.default_rng(seed)
     meanings = np.random.default_rng(0).normal(size=(5, channels))
     grid = meanings[4] + 0.4 * random.normal(size=(*shape, channels))
@@ -33,9 +33,9 @@ def scene(seed, parts=CONCEPTS, shape=(14, 14), channels=48):
     return Embedded(picture, torch.from_numpy(grid).float()), masks
 
 
-def guide(seed, marked=None, mark=Mark, **options):
-    view, masks = scene(seed, **options)
-    return Support(view, {name: mark(masks[name]) for name in (masks if marked is None else marked)})
+def support(seed, marked=None, mark=Mark, **options):
+    query, masks = scene(seed, **options)
+    return Support(query, {name: mark(masks[name]) for name in (masks if marked is None else marked)})
 
 
 def sample(count=6, **options):

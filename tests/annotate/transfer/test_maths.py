@@ -1,5 +1,6 @@
 """Each computation against a slow, literal one."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -7,11 +8,12 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from tests.annotate.transfer.scenes import CONCEPTS, guide, point, scene
+from tests.annotate.transfer.scenes import CONCEPTS, point, scene, support
 from tide_annotate.transfer.edges import SIDE, follow_edges
+from tide_annotate.transfer.head import _adamw, head_logits
 from tide_annotate.transfer.nearest import Nearest
-from tide_annotate.transfer.regression import Equations, descriptors
-from tide_annotate.transfer.targets import PatchLabels, beats_rivals, rivals
+from tide_annotate.transfer.regression import Equations, descriptors, principal_components
+from tide_annotate.transfer.targets import PatchLabels, find_rivals
 
 
 def test_ridge_is_least_squares_on_the_known_patches():
@@ -45,40 +47,57 @@ def test_a_boundary_moves_to_an_edge_within_a_patch():
 
 
 def test_nearest_sends_each_marked_patch_to_its_closest():
-    guides, (view, _) = [guide(0), guide(1)], scene(50)
-    match = Nearest().fit(CONCEPTS, guides, [])([view])[0]
+    supports, (query, _) = [support(0), support(1)], scene(50)
+    match = Nearest().fit(CONCEPTS, supports, [])([query])[0]
     for concept, mask, confidence in zip(CONCEPTS, match.masks, match.confidence, strict=True):
         expected, cosines = np.zeros((14, 14), bool), []
-        for one in guides:
+        for one in supports:
             for y, x in np.argwhere(one.marks[concept].mask[8::16, 8::16]):
-                likeness = F.cosine_similarity(view.grid, one.view.grid[y, x], dim=2)
+                likeness = F.cosine_similarity(query.grid, one.image.grid[y, x], dim=2)
                 expected.flat[likeness.argmax().item()] = True
                 cosines.append(likeness.max())
         assert np.array_equal(mask, expected.repeat(16, 0).repeat(16, 1))
         np.testing.assert_allclose(confidence, np.mean(cosines), atol=1e-5)
 
 
-def test_rivals_are_marked_together_and_apart():
+def test_the_components_keep_the_likeness_of_features_that_span_few_axes():
+    random = torch.Generator().manual_seed(0)
+    features, centre = torch.randn(50, 4, generator=random) @ torch.randn(4, 20, generator=random), torch.zeros(20)
+    whole, compact = (descriptors(features, centre, b) for b in (None, principal_components(features, centre, 4)))
+    assert compact.shape == (50, 5)
+    np.testing.assert_allclose(compact @ compact.T, whole @ whole.T, atol=1e-5)
+
+
+def test_the_head_is_a_softmax_among_rivals_and_a_sigmoid_without():
+    random = torch.Generator().manual_seed(0)
+    patches, hidden, output = (torch.randn(shape, generator=random) for shape in ((9, 5), (5, 4), (5, 3)))
+    logits = (patches @ hidden).relu() @ output[:-1] + output[-1]
+    everyone, nobody = ~torch.eye(3, dtype=torch.bool), torch.zeros(3, 3, dtype=torch.bool)
+    for rivals, expected in ((everyone, F.pad(logits, (0, 1)).softmax(1)[:, :3]), (nobody, logits.sigmoid())):
+        np.testing.assert_allclose(head_logits(patches, hidden, output, rivals).sigmoid().T, expected, atol=1e-5)
+
+
+def test_the_optimiser_is_adamw():
+    ours, moments, theirs = torch.ones(4), torch.zeros(2, 4), torch.ones(4, requires_grad=True)
+    optimiser = torch.optim.AdamW([theirs], 0.01, (0.9, 0.99), weight_decay=0.1)
+    for step, gradient in enumerate(torch.randn(5, 4, generator=torch.Generator().manual_seed(0)), 1):
+        theirs.grad = gradient
+        optimiser.step()
+        _adamw(ours, gradient, moments, step, 0.01)
+    np.testing.assert_allclose(ours, theirs.detach(), atol=1e-6)
+
+
+def test_rivals_lie_apart_or_are_of_like_size_and_never_marked_together():
     concepts = ["head", "eye", "body", "tail"]
-    guides = [guide(0, concepts[:3], parts=concepts), guide(1, ["tail"]), guide(2, mark=point)]
-    apart = rivals(concepts, guides)
-    assert apart.int().tolist() == [[0, 0, 1, 0], [0, 0, 1, 0], [1, 1, 0, 0], [0, 0, 0, 0]]
-    scores = torch.tensor([[0.6], [0.9], [0.5], [0.1]])
-    assert beats_rivals(scores, apart).flatten().tolist() == [True, True, False, True]
+    supports = [support(0, concepts[:3], parts=concepts), support(1, ["tail"]), support(2, mark=point)]
+    assert find_rivals(concepts, supports).int().tolist() == [[0, 0, 1, 1], [0, 0, 1, 0], [1, 1, 0, 1], [1, 0, 1, 0]]
 
 
-def test_an_unmarked_concept_is_known_only_under_its_rivals():
+def test_an_unmarked_concept_is_known_only_under_its_rivals_and_an_absent_one_everywhere():
     concepts = ["head", "eye", "body"]
-    apart, one = rivals(concepts, [guide(0, parts=concepts)]), guide(1, ["head"])
-    known = PatchLabels.of(concepts, one, one.view.grid.flatten(0, 1), apart).known
+    rivals, one = find_rivals(concepts, [support(0, parts=concepts)]), support(1, ["head"])
+    known = PatchLabels.of(concepts, one, rivals).known
     assert known[0].all() and not known[1].any()
     assert known[2].tolist() == one.marks["head"].mask[8::16, 8::16].flatten().tolist()
-
-
-def test_an_unmarked_concept_is_not_learnt_as_background():
-    guides = [guide(0), *(guide(seed, ["body"]) for seed in range(1, 6))]
-    apart = rivals(CONCEPTS, guides)
-    first, *rest = (PatchLabels.of(CONCEPTS, one, descriptors(one.view, torch.zeros(48)), apart) for one in guides)
-    weights = sum((lesson.equations() for lesson in rest), first.equations()).solve(1)
-    # As background, the five unmarked heads would pull a head's score down to a sixth.
-    assert (first.patches @ weights[0])[first.shares[0] > 0].mean() > 0.8
+    lacking = PatchLabels.of(concepts, replace(one, absent=["eye"]), rivals)
+    assert lacking.known[1].all() and not lacking.targets[1].any()
