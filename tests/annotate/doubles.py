@@ -33,7 +33,7 @@ class ColourFeatures:
 
 def use_colour_features(patch=setattr):
     features = ColourFeatures()
-    patch(presets, "choose", lambda *_: (features, Hybrid(sample_size=2)))
+    patch(presets, "choose", lambda *_: (features, Hybrid(sample_size=2, base_steps=10, steps_per_support=1)))
     return features.described
 
 

@@ -104,8 +104,8 @@ def test_the_sample_teaches_a_look_that_no_support_has():
         query.grid[head] += strength * torch.randn(48, generator=torch.Generator().manual_seed(1))
         return query
 
-    images, strange = [restyled(100 + seed, 1.5) for seed in range(6)], restyled(50, 12)
-    untaught, taught = (Hybrid().fit(CONCEPTS, [support(0)], some)([strange])[0] for some in ([], images))
+    images, strange = [restyled(100 + seed, 3) for seed in range(6)], restyled(50, 8)
+    untaught, taught = (one.fit(CONCEPTS, [support(0)], images)([strange])[0] for one in (Hybrid(rounds=0), Hybrid()))
     truth = scene(50)[1]["head"]
     assert iou(untaught.masks[0], truth) < 0.7 < 0.85 < iou(taught.masks[0], truth)
 
