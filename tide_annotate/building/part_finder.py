@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -13,10 +13,10 @@ from PIL import Image, ImageOps
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
+from tide_annotate.building.annotate import fit_group
 from tide_annotate.building.groups import make_group
 from tide_annotate.transfer import presets
-from tide_annotate.transfer.hybrid import Hybrid
-from tide_annotate.transfer.interface import Features, working_picture
+from tide_annotate.transfer.interface import Features, Matcher, working_picture
 from tide_annotate.transfer.model import PartModel
 from tide_annotate.transfer.support import SupportImages
 from tide_schema.errors import TideError
@@ -91,9 +91,8 @@ class PartFinder:
             raise TideError(f"The set has no marks that can serve {name!r}. Build it with marks or drawings of it.")
         if missing := [exemplar.key for exemplar in group.exemplars if exemplar.picture is None]:
             raise TideError(f"The exemplar {missing[0]} is neither in the set nor in its dataset. Pass data=FOLDER.")
-        supports = SupportImages(features, entry.phrase, matcher.mirrors).of(group.exemplars)
-        sample = [working_picture(file.read()) for file, _ in group.sample(matcher.sample_size)]
-        model = matcher.fit(group.concepts, supports, features.describe(sample, entry.phrase))
+        supports = SupportImages(features, entry.phrase, matcher.mirrors)
+        model = cast(PartModel, fit_group(features, matcher, group, supports, {}))
         return cls(group.concepts, model, features, quality, backbone)
 
     def __call__(self, picture: Image.Image) -> dict[str, FoundPart]:
@@ -130,9 +129,7 @@ class PartFinder:
         return cls(concepts, model, _preset(quality, where, backbone)[0], quality, backbone)
 
 
-def _preset(quality: str, device: torch.device, backbone: str | None) -> tuple[Features, Hybrid]:
-    if quality in ("fast", "best"):
-        features, matcher = presets.choose(quality, device, backbone)
-        if isinstance(matcher, Hybrid):
-            return features, matcher
-    raise TideError(f"The quality must be 'fast' or 'best', not {quality!r}.")
+def _preset(quality: str, device: torch.device, backbone: str | None) -> tuple[Features, Matcher]:
+    if quality not in ("fast", "best"):
+        raise TideError(f"The quality must be 'fast' or 'best', not {quality!r}.")
+    return presets.choose(quality, device, backbone)
