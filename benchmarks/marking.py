@@ -96,6 +96,14 @@ def timed(page: Page, action: Callable[[], None], condition: str = "true") -> fl
 
 
 CLICKABLE = "document.body.dataset.clickable === 'true'"
+TIME_MASKS = """() => {
+    let clicked = 0;
+    window.delays = [];
+    addEventListener("pointerup", (event) => (clicked = event.timeStamp), true);
+    // The page draws a mask as it starts to save it.
+    const note = () => requestAnimationFrame(() => delays.push((performance.now() - clicked) / 1000));
+    new MutationObserver(() => $("saved").textContent === "Saving…" && note()).observe($("saved"), { childList: true });
+}"""
 STRIP_IS_CURRENT = "document.querySelectorAll('#strip:not(.stale) canvas').length >= 5"
 
 
@@ -127,13 +135,14 @@ def under_way(dataset: Path) -> Iterator[tuple[Page, Callable[[], int]]]:
 
 @app.command()
 def click(images: Path) -> None:
-    """From a click until its mask is shown and saved. The models work in the background meanwhile."""
+    """From a click until its mask is shown, and until it is saved. The models work in the background meanwhile."""
     with under_way(images) as (page, _):
+        page.evaluate(TIME_MASKS)
         seconds = []
         for _ in range(4):
             seconds += click_parts(page)
             timed(page, lambda: page.keyboard.press("Enter"))
-    record("click", **spread(seconds))
+        record("click", shown=spread(page.evaluate("delays")), saved=spread(seconds))
 
 
 @app.command("next")

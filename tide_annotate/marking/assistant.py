@@ -51,10 +51,10 @@ class Assistant:
         self._thread.start()
 
     def stop(self) -> None:
-        """End the thread after its present step. A step that hangs, such as a download, is not waited for."""
+        """End the thread after its present step. Python would abort if it exited while torch is at work there."""
         self._stopped = True
         self._wake.set()
-        self._thread.join(10)
+        self._thread.join()
 
     def place(self, label: str, domain: str) -> Place:
         """The place of a class's images in a domain."""

@@ -72,9 +72,9 @@ class MarkFolder:
     def read(self, image: ImageFile, concepts: Sequence[str]) -> tuple[str, list[Part]]:
         """The revision of an image's file, and what it says of each concept."""
         file = self._open(image)
-        return file.revision, [read_part(concept, file.marked.shapes, file.size) for concept in concepts]
+        return file.revision, [read_part(concept, file.marked.shapes, file.size, concepts) for concept in concepts]
 
-    def write(self, image: ImageFile, revision: str, parts: Sequence[Part]) -> str:
+    def write(self, image: ImageFile, revision: str, parts: Sequence[Part], concepts: Sequence[str]) -> str:
         """Replace some concepts' marks if the file is still at `revision`, and give its new revision."""
         if image.key in self.elsewhere:
             raise TideError(f"This picture is marked in {self.elsewhere[image.key]}, so change its marks there.")
@@ -82,18 +82,18 @@ class MarkFolder:
         if file.revision != revision:
             raise Conflict("This picture was changed in another tab or program, so your last change was not saved.")
         for part in parts:
-            write_part(file.content, part, file.size)
+            write_part(file.content, part, file.size, concepts)
         if not file.revision:
             with writing(file.path.with_name(file.content["imagePath"]), durable=True) as copy:
                 copy.write(image.read())
         return self._save(image, file)
 
-    def move_part(self, classes: Collection[str], old: str | None, new: str | None) -> None:
+    def move_part(self, classes: Collection[str], old: str | None, new: str | None, concepts: Sequence[str]) -> None:
         """Rename, set aside or bring back a concept's marks in all files of some classes."""
         images = [image for key in self._files if (image := self._images[key]).label in classes]
         for image, file in [(image, self._open(image)) for image in images]:
             before = deepcopy(file.content)
-            move_part(file.content, old, new)
+            move_part(file.content, old, new, concepts)
             if file.content != before:
                 self._save(image, file)
 

@@ -6,6 +6,7 @@ An edit touches only the shapes and the flag of its own concept, so the rest of 
 import base64
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -16,7 +17,7 @@ from tide_annotate.marks.labelme import ABSENT
 from tide_annotate.marks.shapes import Shape, draw_mark
 from tide_annotate.sharing.outlines import instances
 from tide_schema.format import MAP_SIZE
-from tide_schema.names import fold
+from tide_schema.names import fold, lookup
 
 Content = dict[str, Any]
 Model = Literal["SAM 2.1 tiny", "the matcher"]
@@ -61,10 +62,10 @@ def new_file(picture: str, size: tuple[int, int]) -> Content:
     return {"version": "5.0.0", "flags": {}, "shapes": [], **about}
 
 
-def read_part(name: str, shapes: Sequence[Shape], size: tuple[int, int]) -> Part:
-    """A concept's marks among a picture's shapes."""
+def read_part(name: str, shapes: Sequence[Shape], size: tuple[int, int], concepts: Sequence[str]) -> Part:
+    """A concept's marks among a picture's shapes. `concepts`, here and below, are all those of its class."""
     part, outlines = Part(name=name), []
-    for shape in (shape for shape in shapes if _means(shape.concept, name)):
+    for shape in (shape for shape in shapes if _means(shape.concept, name, concepts)):
         corners = (np.reshape(shape.points, (-1, 2)) / size).clip(0, 1)
         if shape.form == "absent":
             part.absent = True
@@ -80,10 +81,10 @@ def read_part(name: str, shapes: Sequence[Shape], size: tuple[int, int]) -> Part
     return part
 
 
-def write_part(content: Content, part: Part, size: tuple[int, int]) -> None:
+def write_part(content: Content, part: Part, size: tuple[int, int], concepts: Sequence[str]) -> None:
     """Replace a concept's marks. The new shapes inherit the old ones' other members, such as a description."""
     common: Content = {"flags": {}}
-    for shape in _take(content, part.name)["shapes"]:
+    for shape in _take(content, part.name, concepts)["shapes"]:
         common |= {name: value for name, value in shape.items() if value and name not in _GEOMETRY}
     models = " and ".join(model for model in _MODELS if model in part.models)
     outlined = {"shape_type": "polygon", "made_by": f"user with {models}" if models else "user"}
@@ -96,10 +97,10 @@ def write_part(content: Content, part: Part, size: tuple[int, int]) -> None:
     _put(content, part.name, {"shapes": shapes, "absent": part.absent and not shapes})
 
 
-def move_part(content: Content, old: str | None, new: str | None) -> None:
+def move_part(content: Content, old: str | None, new: str | None, concepts: Sequence[str]) -> None:
     """Rename a concept. With no `new` its marks are set aside in the file, and with no `old` they are brought back."""
     removed = content.pop(_REMOVED, {})
-    said = _take(content, old) if old else removed.pop(fold(new or ""), None)
+    said = _take(content, old, concepts) if old else removed.pop(fold(new or ""), None)
     if old and said and not new and (said["shapes"] or said["absent"]):
         removed[fold(old)] = said
     elif said and new:
@@ -108,16 +109,18 @@ def move_part(content: Content, old: str | None, new: str | None) -> None:
         content[_REMOVED] = removed
 
 
-def _means(label: object, concept: str) -> bool:
+def _means(label: object, concept: str, concepts: Sequence[str]) -> bool:
     """Whether a label names a concept, with or without a class before it as in `dog/snout`."""
-    return fold(concept) in (fold(str(label)), fold(re.split("[/:]", str(label), maxsplit=1)[-1]))
+    name = lookup(str(label), concepts) or re.split("[/:]", str(label), maxsplit=1)[-1]
+    return fold(name) == fold(concept)
 
 
-def _take(content: Content, concept: str) -> Content:
-    shapes = [shape for shape in content["shapes"] if _means(shape["label"], concept)]
-    content["shapes"] = [shape for shape in content["shapes"] if not _means(shape["label"], concept)]
+def _take(content: Content, concept: str, concepts: Sequence[str]) -> Content:
+    means = partial(_means, concept=concept, concepts=concepts)
+    shapes = [shape for shape in content["shapes"] if means(shape["label"])]
+    content["shapes"] = [shape for shape in content["shapes"] if not means(shape["label"])]
     flags = content["flags"] if isinstance(content.get("flags"), dict) else {}
-    denials = [flag for flag in flags if (denied := ABSENT.fullmatch(flag.strip())) and _means(denied[1], concept)]
+    denials = [flag for flag in flags if (denied := ABSENT.fullmatch(flag.strip())) and means(denied[1])]
     return {"shapes": shapes, "absent": True in [flags.pop(flag) for flag in denials]}
 
 

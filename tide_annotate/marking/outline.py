@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
+from scipy import ndimage
 
 from tide_schema.format import MAP_SIZE
 
@@ -59,9 +60,16 @@ def outline(propose: Propose, base: np.ndarray, gestures: Sequence[Gesture]) -> 
             pieces[gesture,] = _best(propose, (gesture,))
         elif not gesture.adds and any(map(gesture.touches, [base, *pieces.values()])):
             # The segmenter kept the place, or never drew it, so what it sees there is cut out.
-            kept = ~_best(propose, (Gesture(at=gesture.at),))
-            base, pieces = base & kept, {prompts: mask & kept for prompts, mask in pieces.items()}
+            cut = _best(propose, (Gesture(at=gesture.at),))
+            base, pieces = _without(base, cut), {prompts: _without(mask, cut) for prompts, mask in pieces.items()}
     return np.logical_or.reduce([base, *pieces.values()])
+
+
+def _without(mask: np.ndarray, cut: np.ndarray) -> np.ndarray:
+    """A mask less `cut`, and less the fringe that would be left of any island that lies mostly in `cut`."""
+    islands, count = ndimage.label(mask)
+    lost = np.bincount(islands[cut], minlength=count + 1) > np.bincount(islands.ravel()) / 2
+    return mask & ~cut & ~lost[islands]
 
 
 def _best(propose: Propose, prompts: tuple[Gesture, ...]) -> np.ndarray:

@@ -44,7 +44,7 @@ def change_part(workspace: Workspace, label: str, old: str | None, new: str | No
         _check(workspace, final)
         if new:
             _write(workspace, lists([*entry.concepts, new]))
-        workspace.folder.move_part(members, old, new)
+        workspace.folder.move_part(members, old, new, entry.concepts)
         _write(workspace, final)
 
 

@@ -1,5 +1,7 @@
 """SAM 2.1 tiny (Ravi et al., 2024), which turns clicks and boxes into masks."""
 
+import ctypes
+import platform
 from collections.abc import Sequence
 from functools import lru_cache, partial
 
@@ -37,7 +39,10 @@ class Sam:
         """Do the slow half of the work, and return the quick half, which any thread may call."""
         levels = np.asarray(picture.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)) / 255
         pixels = torch.from_numpy((levels - _MEAN) / _STD).float().permute(2, 0, 1)[None]
-        return lru_cache(256)(partial(self._propose, self._model.get_image_embeddings(pixels.to(self._device))))
+        embedding = self._model.get_image_embeddings(pixels.to(self._device))
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)  # Or the process keeps the 600 MB that the encoder has just freed.
+        return lru_cache(256)(partial(self._propose, embedding))
 
     @torch.no_grad()
     def _propose(self, embedding: list[torch.Tensor], gestures: Sequence[Gesture]) -> list[Proposal]:

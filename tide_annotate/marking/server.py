@@ -187,9 +187,11 @@ def _models(workspace: Workspace, assistant: Assistant, builds: Builds) -> Bluep
             stamp = f"{as_of} {key} {key in forecast.maps}"
             found |= {"progress": preview.progress, "current": as_of == workspace.edited, "stamp": stamp}
             if stamp != request.args.get("stamp"):
+                # Accepting a borrowed map would pass another domain's marks off as this one's, so it is not suggested.
+                opened = _maps(forecast, key) if key in forecast.maps else []
                 found["forecast"] = {
                     "strip": [(each, _maps(forecast, each)) for each in forecast.strip],
-                    "opened": _maps(forecast, key) if key in forecast.maps else [],
+                    "opened": [(name, mask) for name, mask in opened if name not in forecast.borrowed],
                     "change": forecast.change,
                     "borrowed": forecast.borrowed,
                 }

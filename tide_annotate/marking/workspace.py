@@ -121,8 +121,9 @@ class Workspace:
         """Save some of an image's parts, and give its new revision."""
         with self.lock:
             image = self.image(key)
+            concepts = self.entry(image.label).concepts
             for part in parts:
-                if part.name not in self.entry(image.label).concepts:
+                if part.name not in concepts:
                     raise TideError(f"{image.label!r} has no part {part.name!r}. It may have been renamed elsewhere.")
-            revision, self.edited = self.folder.write(image, revision, parts), time.monotonic()
+            revision, self.edited = self.folder.write(image, revision, parts, concepts), time.monotonic()
             return revision

@@ -18,6 +18,7 @@ const items = index.items.map(([key, domain, label, states, values, score, about
 const exemplars = items.slice(0, index.exemplars);
 const images = items.slice(index.exemplars);
 const markedKeys = new Set(exemplars.filter((each) => each.domain !== null).map((each) => each.key));
+const servedByMark = location.protocol === "http:" && location.pathname.endsWith("/built-gallery");
 const blocks = new Map();
 const setAside = new Map();
 let shown = [];
@@ -121,7 +122,6 @@ function openDetail(item) {
   $("sources").hidden = !guides.length;
 
   const heldOut = item.key.split("/").at(-3) === "test";
-  const servedByMark = location.protocol === "http:" && location.pathname.endsWith("/built-gallery");
   $("correct").hidden = item.domain === null;
   $("held-out").hidden = !heldOut;
   $("by-link").hidden = heldOut || !servedByMark;
@@ -279,6 +279,7 @@ function changed({ target }) {
 
 offer($("domain"), index.domains);
 offer($("label"), index.classes.map((each) => each.name));
+$("back").hidden = !servedByMark;
 $("images").disabled = !images.length;
 for (const id of ["images", "exemplars", ...SHARED, ...OWN, "order", "overlays"]) {
   $(id).autocomplete = "off";

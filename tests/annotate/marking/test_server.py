@@ -1,6 +1,7 @@
 """The page's requests, and the files that they leave."""
 
 import json
+import math
 import shutil
 import time
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ from urllib.parse import urlencode, urlsplit
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.annotate.doubles import save_labelme, shape
 from tests.annotate.marking.program import centre, write_things
@@ -17,6 +19,8 @@ from tide_annotate import build
 from tide_annotate.marking.labelme import pack, unpack
 from tide_annotate.marking.mark import serving
 from tide_annotate.marking.outline import Gesture, Proposal, outline
+from tide_annotate.marking.preview import Preview
+from tide_annotate.transfer import presets
 from tide_schema import TideError, open_set
 from tide_schema.images import list_images
 
@@ -106,6 +110,33 @@ def test_bundled_marks_give_maps_before_anything_is_marked(serve):
     client = serve("sample", set="set")
     assert_as_built(client, "sketch/fish/004.png")
     assert open_set("set").domains == ["sketch"]
+
+
+def test_a_map_from_another_domain_s_marks_is_shown_but_not_suggested(serve, tmp_path):
+    for domain in ("day", "night"):
+        write_things(tmp_path / "two" / domain, count=2)
+    client, place = serve(tmp_path / "two"), {"label": "gizmo", "domain": "night"}
+    client("part", {"new": "cap"}, label="gizmo")
+    client.save("day/gizmo/000.png", square("gizmo/000.png", "cap"))
+    client("marks", key=(key := "night/gizmo/001.png"))
+    forecast = client.until(lambda status: status.get("current"), "status", key=key, **place)["forecast"]
+    assert (forecast["borrowed"], forecast["opened"]) == (["cap"], [])
+    assert dict(forecast["strip"])[key][0][1]
+
+
+def test_typical_pictures_come_first_and_then_those_that_the_build_is_least_sure_of(serve, things):
+    Image.new("RGB", (320, 240), "black").save(things / "gizmo" / "004.png")
+    client = serve()
+    client("part", {"new": "base"}, label="gizmo")
+    client.save(key := "gizmo/000.png", square(key, "base"))
+    domain = client.workspace.domains[0]
+    preview = Preview(client.workspace, ("gizmo",), domain, *presets.choose())
+    while preview.step(None, math.inf):
+        pass
+    rows = [row for row in open_set(build(things, marks="things-marks").path).domain(domain) if row.concepts]
+    assert preview.ranked(0)[0] != "gizmo/004.png"
+    confidence = {row.image.key: row.confidence.mean() for row in rows}
+    assert [confidence[key] for key in preview.ranked(3)[:6]] == pytest.approx(sorted(confidence.values()), abs=1e-3)
 
 
 def test_a_library_class_opens_with_the_maps_of_its_drawings(serve, things, monkeypatch):
@@ -250,3 +281,5 @@ def test_clicks_add_pieces_and_take_them_away_and_the_whole_object_is_passed_ove
     assert covered([], 1, 3) == {1, 3}
     assert covered([], 1, 3, -1, -5) == {3}
     assert covered([5, 6], 1, -6) == {1, 5}
+    wider = np.roll(columns == 6, 5, axis=1) | (columns == 6)
+    assert not outline(propose, wider, [Gesture(at=(6.5 / 8, 0.5), adds=False)]).any()
