@@ -19,8 +19,11 @@ _LACKING, _SHOWN = 0.64, 0.74
 _SAMPLE_EXTENT_WEIGHT = 0.35
 _PEAK_ALONE = 1.35
 """How much more the sample's peaks count for a concept that the head has too little to learn from."""
-_DRAWN_ALLOWANCE = 0.1
-"""What is added to the sample's evidence for a concept that drawings show, and at most one real picture."""
+_DRAWN_ALLOWANCE = 0.25
+"""What is added to the sample's evidence for a concept that drawings show, and at most one real picture.
+
+A small part's evidence from drawings is weak even where it is plain, and must not be lost to a whole class for that.
+"""
 _ABOVE_DENIED = 1.25
 """A part needs this many times the evidence on the support images that a person says lack it."""
 _RIDGE_SHARE, _RIDGE_SHARE_OF_POINTS = 0.5, 0.35

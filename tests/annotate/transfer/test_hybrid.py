@@ -8,6 +8,8 @@ from PIL import Image
 from tests.annotate.transfer.scenes import CONCEPTS, iou, point, sample, scene, support
 from tide_annotate.transfer.hybrid import Hybrid
 from tide_annotate.transfer.interface import Embedded, Support
+from tide_annotate.transfer.presence import calibrate, evidence
+from tide_schema.format import Mark
 from tide_schema.format.records import Mark
 
 
@@ -112,3 +114,14 @@ def test_the_sample_teaches_a_look_that_no_support_has():
 
 def test_the_stage_records_the_settings():
     assert Hybrid().stage != replace(Hybrid(), rounds=1).stage
+
+
+def test_a_small_part_that_is_unlike_its_drawings_is_not_lost_to_the_whole_class():
+    marks = dict.fromkeys(["wheel", "plate"], Mark(np.ones((224, 224), bool)))
+    on_cars = torch.tensor([[0.96, 0.56], [1.0, 0.43], [1.07, 0.45]])
+    found = {}
+    for drawn in (True, False):
+        supports = [Support(None, marks, drawn=drawn)] * 6
+        weights = calibrate(list(marks), supports, torch.ones(6, 3, 2), on_cars.expand(60, 3, 2))
+        found[drawn] = (evidence(on_cars, weights) >= 1).tolist()
+    assert found == {True: [True, True], False: [True, False]}
