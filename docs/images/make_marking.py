@@ -6,15 +6,15 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 from playwright.sync_api import sync_playwright
-from scipy import ndimage
 
 from tide_annotate.marking.mark import serving
 from tide_schema.images import sample
 
 HERE = Path(__file__).resolve().parent
-PICTURE = ("shaded", "house", 2)
+PICTURE = ("cartoon", "house", 2)
 
 with (
     tempfile.TemporaryDirectory() as folder,
@@ -29,8 +29,11 @@ with (
     page.goto(f"{address}#open={sample.key(*PICTURE)}")
     page.wait_for_selector("body[data-clickable=true] #parts .suggested")
     roof, box = sample.draw(*PICTURE)[1]["roof"], page.locator("#easel").bounding_box()
-    y, x = ndimage.maximum_position(ndimage.distance_transform_edt(roof))
-    page.mouse.click(box["x"] + box["width"] * x / len(roof), box["y"] + box["height"] * y / len(roof))
+    cells = np.argwhere(roof)[:, ::-1] / len(roof) * (box["width"], box["height"]) + (box["x"], box["y"])
+    page.mouse.move(*cells.min(0).tolist())
+    page.mouse.down()
+    page.mouse.move(*cells.max(0).tolist())
+    page.mouse.up()
     page.keyboard.press("2")
     page.wait_for_selector("#matcher:has-text('changed')")
     page.wait_for_timeout(1000)

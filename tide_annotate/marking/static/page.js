@@ -143,8 +143,8 @@ function aboutStrip({ matcherFault, progress, current }, { change, borrowed }) {
   if (!current) return "Updating…";
   if (!$("strip").children.length) return "Mark a part, and its maps on other pictures appear here.";
   if (borrowed.length) return `Another domain's marks serve for ${borrowed.join(", ")}. Mark those here too.`;
-  const moved = change === null ? "" : `Your last picture changed ${Math.round(100 * change)}% of them. `;
-  return `${moved}Click a wrong one, or build if they look right.`;
+  if (change === null) return "Click a wrong one to correct it, or build if they look right.";
+  return `Your last picture changed ${Math.round(100 * change)}%. Click a wrong one, or build.`;
 }
 
 let forecast = { change: null, borrowed: [] };
