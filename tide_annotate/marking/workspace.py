@@ -39,8 +39,8 @@ class Workspace:
     def __init__(self, listing: Listing, marks: Path, annotations: Path, device: str | None) -> None:
         earlier = open_set(annotations) if (annotations / layout.MANIFEST).exists() else None
         self.listing, self.set_folder, self.lock, self.edited = listing, annotations, threading.RLock(), 0.0
-        self._arguments = build_arguments(listing, earlier, listing.domains, marks) | {"out": annotations}
-        self._arguments |= {"device": device} if device else {}
+        self._arguments = build_arguments(listing, earlier, listing.domains, marks)
+        self._arguments.update({"out": annotations, **({"device": device} if device else {})})
         self._others = self._arguments.pop("marks")[:-1]
         self.domains: list[str] = self._arguments.get("domain") or listing.domains
         self.images = {f.key: f for f in listing.files if f.split != "test" and f.domain in self.domains}
