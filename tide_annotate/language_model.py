@@ -163,8 +163,8 @@ def _request(client: "OpenAI", model: str, question: Question[T], messages: Any)
     options: dict[str, Any] = {"response_format": question.schema} if question.schema else {}
 
     def send(cap: str) -> Any:
-        capped = options | {cap: question.most_tokens}
-        return client.chat.completions.with_raw_response.parse(model=model, messages=messages, **capped)
+        parse: Any = client.chat.completions.with_raw_response.parse
+        return parse(model=model, messages=messages, **options, **{cap: question.most_tokens})
 
     try:
         try:

@@ -76,8 +76,6 @@ def _labels_here(earlier: AnnotationSet, classes: list[str], share_marks: bool) 
     """For each of an earlier set's classes that can serve here, the class that takes its exemplars."""
     same = {entry.name: label for entry in earlier.classes if (label := lookup(entry.name, classes))}
     relative = {entry.family: same[entry.name] for entry in earlier.classes if entry.family and entry.name in same}
-    return {
-        entry.name: label
-        for entry in earlier.classes
-        if (label := same.get(entry.name) or relative.get(entry.family or "") or (share_marks and classes[0]))
-    }
+    rest = classes[0] if share_marks else None
+    found = {entry.name: same.get(entry.name) or relative.get(entry.family or "", rest) for entry in earlier.classes}
+    return {name: label for name, label in found.items() if label}

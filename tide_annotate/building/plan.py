@@ -9,7 +9,7 @@ from tide_annotate.building.groups import Group, make_group
 from tide_annotate.building.request import Request
 from tide_annotate.building.saved import check_nothing_is_lost
 from tide_annotate.building.sources import Sources, choose_sources, nothing_to_go_on
-from tide_annotate.building.survey import Survey, survey
+from tide_annotate.building.survey import Item, Survey, survey
 from tide_annotate.building.workers import Workers
 from tide_annotate.exemplars import Generated
 from tide_annotate.vocabulary.choose import marked_lists
@@ -95,7 +95,7 @@ def _groups(
 ) -> list[Group]:
     """One group for each domain of each family, or class that has none."""
     first, drawn = first_classes(classes), set(generated.exemplars)
-    serving, items = defaultdict(list), defaultdict(list)
+    serving, items = defaultdict[str, list[Exemplar]](list), defaultdict[tuple[str, str], list[Item]](list)
     for exemplar in exemplars:
         if exemplar.marks or exemplar.absent:
             serving[first[exemplar.label]].append(exemplar)

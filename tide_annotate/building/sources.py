@@ -100,7 +100,8 @@ def ways_to_cover(request: Request) -> str:
         f"  Let a language model draw it: {SET_UP}. A file for --concepts says what it is and names its parts.\n"
         f"  Ask in a chat window: run `tide-annotate draw {dataset} --out drawings --print-prompt`, "
         "and add `--marks drawings`.\n"
-        f"  Mark a few images: run `tide-annotate suggest {dataset} --out to-mark`, outline the parts in LabelMe, "
+        f"  Mark a few images in your browser: run `tide-annotate mark {dataset}`.\n"
+        f"  Or run `tide-annotate suggest {dataset} --out to-mark`, outline the parts in LabelMe, "
         "and add `--marks to-mark`."
     )
 

@@ -57,7 +57,9 @@ class Finder:
         return self._by_stem.get(_stem(path), [])
 
     def _identical(self, sha256: str, key: str) -> list[ImageFile]:
-        named = self._by_key.get(key)
+        # A copy's path may have more folders in front than the dataset's key has.
+        tails = (key.split("/", skipped)[-1] for skipped in range(key.count("/") + 1))
+        named = next(filter(None, map(self._by_key.get, tails)), None)
         return [named] if named and _hash(named) == sha256 else _closest(self._by_hash.get(sha256, []), key)
 
     @cached_property

@@ -10,7 +10,6 @@ from tide_annotate.transfer.hybrid import Hybrid
 from tide_annotate.transfer.interface import Embedded, Support
 from tide_annotate.transfer.presence import calibrate, evidence
 from tide_schema.format import Mark
-from tide_schema.format.records import Mark
 
 
 def ious(supports, concepts=CONCEPTS, images=6):
