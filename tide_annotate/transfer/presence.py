@@ -12,6 +12,8 @@ _LIKELY = 0.3
 _EXTENT_WEIGHT = 0.7
 _NEEDED, _REAL_SUPPORTS = (0.2, 0.5), (6, 10)
 """The evidence that a part needs grows with the real support images, mirrors included. A few may all be unlike it."""
+_NEEDED_OF_MANY, _MANY_SUPPORTS = 0.45, 20
+"""From this many real support images on, the evidence decides alone, since the sample would hide rare parts."""
 _NEEDED_ALONE = 0.85
 """The evidence that a part needs where the sample seems to lack it."""
 _LACKING, _SHOWN = 0.64, 0.74
@@ -79,6 +81,8 @@ def calibrate(
         needed = _NEEDED[0] + (_NEEDED[1] - _NEEDED[0]) * _ramp(real, *_REAL_SUPPORTS)
         needed += (_NEEDED_ALONE - needed) * _ramp(shown, _SHOWN, _LACKING)
         ridge_weight = 1 / (torch.where(outlines > 0, _RIDGE_SHARE, _RIDGE_SHARE_OF_POINTS) * ridge).clamp(min=1e-6)
+    many = (real >= _MANY_SUPPORTS) & use_head
+    needed, ridge_weight = needed.masked_fill(many, _NEEDED_OF_MANY), ridge_weight.masked_fill(many, 0)
     weights = torch.stack([(1 - _EXTENT_WEIGHT * use_head) / gain, _EXTENT_WEIGHT * use_head])
     denied = torch.tensor([[concept in support.absent for concept in concepts] for support in supports])
     false = ((on_supports[:, :2] * weights).sum(1) * denied).sum(0) / denied.sum(0).clamp(min=1)

@@ -124,3 +124,15 @@ def test_a_small_part_that_is_unlike_its_drawings_is_not_lost_to_the_whole_class
         weights = calibrate(list(marks), supports, torch.ones(6, 3, 2), on_cars.expand(60, 3, 2))
         found[drawn] = (evidence(on_cars, weights) >= 1).tolist()
     assert found == {True: [True, True], False: [True, False]}
+
+
+def test_with_many_exemplars_a_rare_part_is_judged_by_its_evidence_alone():
+    marks = dict.fromkeys(["wheel", "tailgate"], Mark(np.ones((224, 224), bool)))
+    without, shown = (torch.tensor([[1.0, level]] * 3) for level in (0.2, 0.7))
+    found = {}
+    for count in (10, 20):
+        weights = calibrate(
+            list(marks), [Support(None, marks)] * count, torch.ones(count, 3, 2), without.expand(60, 3, 2)
+        )
+        found[count] = [bool(evidence(image, weights)[1] >= 1) for image in (without, shown)]
+    assert found == {10: [False, False], 20: [False, True]}
