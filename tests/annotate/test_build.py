@@ -316,3 +316,12 @@ def test_the_summary_and_the_card_say_when_own_pictures_served(job):
     sample.draw("shaded", "car", 9)[0].save(path.with_suffix(".png"))
     assert "served every domain" in str(build(**job))
     assert "served every domain" in (job["out"] / "README.md").read_text()
+
+
+def test_no_other_part_is_drawn_over_an_outline(job):
+    outline(job["marks"], "cartoon/car/000.png", {"wheel": "wheel", "window": "window"})
+    outline(job["marks"], "cartoon/car/002.png", {"wheel": "wheel", "window": "window"})
+    outline(job["marks"], "cartoon/car/001.png", {"window": "wheel"})
+    marked = open_set(build(**job, domain="cartoon")).domain("cartoon")[1]
+    maps = dict(zip(marked.concepts, marked.masks, strict=True))
+    assert maps["wheel"].any() and not (maps["wheel"] & maps["window"]).any()

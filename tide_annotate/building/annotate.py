@@ -77,14 +77,20 @@ def read_item(item: Item) -> Image.Image:
 
 
 def with_marks(match: Match, group: Group, exemplar: Exemplar | None) -> Match:
-    """A mark is the truth for its own picture: an outline is the map, a box bounds it, and points lie in it."""
+    """A mark is the truth for its own picture: an outline is the map, a box bounds it, and points lie in it.
+
+    A part that is not marked is not drawn under its rivals' outlines, nor at all if it was found mostly there.
+    """
     if exemplar is None:
         return match
     masks, confidence = match.masks.copy(), match.confidence.copy()
     for index, concept in enumerate(group.concepts):
         if (mark := exemplar.marks.get(concept)) is None:
-            if concept in exemplar.absent:
-                masks[index], confidence[index] = False, 1
+            free = masks[index].copy()
+            for rival in filter(None, map(exemplar.marks.get, group.rivals[concept])):
+                free &= ~rival.mask | (rival.kind != "mask")
+            masks[index] = free & (2 * free.sum() > masks[index].sum()) & (concept not in exemplar.absent)
+            confidence[index] = 1 if concept in exemplar.absent else confidence[index]
         elif mark.kind == "mask":
             masks[index], confidence[index] = mark.mask, 1
         elif mark.kind == "box" and (masks[index] & mark.mask).any():

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, zip_longest
+from functools import cached_property
+from itertools import chain, compress, zip_longest
 
 from tide_annotate.building.survey import Item
 from tide_schema.format import ConceptList, Exemplar, Provenance, json_id
@@ -35,6 +36,14 @@ class Group:
     def labels(self) -> list[str]:
         """The classes of its images."""
         return sorted({record.label for _, record in self.items})
+
+    @cached_property
+    def rivals(self) -> dict[str, list[str]]:
+        """For each concept, those that cannot lie in the same place."""
+        from tide_annotate.transfer.targets import find_rivals
+
+        rows = find_rivals(self.concepts, (exemplar.marks for exemplar in self.exemplars)).tolist()
+        return {concept: list(compress(self.concepts, row)) for concept, row in zip(self.concepts, rows, strict=True)}
 
     def sample(self, size: int) -> list[Item]:
         """The images that the matcher learns from: a fixed random choice, outside any test split."""

@@ -54,7 +54,7 @@ class Hybrid:
     def fit(self, concepts: Sequence[str], supports: Sequence[Support], sample: Sequence[Embedded]) -> PartModel:
         """Learn `concepts`, each of which is marked on at least one support image. Deterministic."""
         with image_pool() as pool:
-            rivals = find_rivals(concepts, supports)
+            rivals = find_rivals(concepts, (support.marks for support in supports)).to(supports[0].image.grid.device)
             labels = pool.each(lambda support: PatchLabels.of(concepts, support, rivals), supports)
             labels = [one for one in labels if one.known.any()]
             images = [one.support.image for one in labels]

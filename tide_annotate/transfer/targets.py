@@ -1,6 +1,6 @@
 """What marks say about each patch of a support image."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from tide_annotate.transfer.edges import follow_edges
 from tide_annotate.transfer.interface import Support
+from tide_schema.format import Mark
 
 _OVERLAP = 0.25
 """Two concepts nest when they share this much of the smaller."""
@@ -25,15 +26,15 @@ def coverage(mask: np.ndarray, grid: torch.Tensor) -> torch.Tensor:
     return F.adaptive_avg_pool2d(pixels[None], (grid.shape[0], grid.shape[1])).flatten().to(grid.device)
 
 
-def find_rivals(concepts: Sequence[str], supports: Sequence[Support]) -> torch.Tensor:
-    """(concept, concept) bool: the pairs that cannot share a patch, unlike an eye and a head.
+def find_rivals(concepts: Sequence[str], pictures: Iterable[Mapping[str, Mark]]) -> torch.Tensor:
+    """(concept, concept) bool on the CPU: the pairs that cannot share a patch, unlike an eye and a head.
 
     Concepts that are outlined together are rivals if they lie apart. Those that never are, such as a front and a back
     light, are rivals if they are of like size. Points say nothing of this: those on a head may well miss the eye.
     """
     shared, smaller = torch.zeros(2, len(concepts), len(concepts))
     total, count = torch.zeros(2, len(concepts))
-    for marks in (support.marks for support in supports):
+    for marks in pictures:
         if rows := [row for row, name in enumerate(concepts) if name in marks and marks[name].kind != "points"]:
             masks = torch.from_numpy(np.stack([marks[concepts[row]].mask for row in rows])).flatten(1).float()
             areas, pairs = masks.sum(1), (torch.tensor(rows)[:, None], torch.tensor(rows))
@@ -43,7 +44,7 @@ def find_rivals(concepts: Sequence[str], supports: Sequence[Support]) -> torch.T
             count[rows] += 1
     size = total / count.clamp(min=1)
     alike = size.minimum(size[:, None]) > _LIKE_SIZE * size.maximum(size[:, None])
-    return torch.where(smaller > 0, shared < _OVERLAP * smaller, alike).to(supports[0].image.grid.device)
+    return torch.where(smaller > 0, shared < _OVERLAP * smaller, alike)
 
 
 @dataclass(frozen=True)

@@ -90,12 +90,17 @@ def test_the_optimiser_is_adamw():
 def test_rivals_lie_apart_or_are_of_like_size_and_never_marked_together():
     concepts = ["head", "eye", "body", "tail"]
     supports = [support(0, concepts[:3], parts=concepts), support(1, ["tail"]), support(2, mark=point)]
-    assert find_rivals(concepts, supports).int().tolist() == [[0, 0, 1, 1], [0, 0, 1, 0], [1, 1, 0, 1], [1, 0, 1, 0]]
+    assert find_rivals(concepts, [one.marks for one in supports]).int().tolist() == [
+        [0, 0, 1, 1],
+        [0, 0, 1, 0],
+        [1, 1, 0, 1],
+        [1, 0, 1, 0],
+    ]
 
 
 def test_an_unmarked_concept_is_known_only_under_its_rivals_and_an_absent_one_everywhere():
     concepts = ["head", "eye", "body"]
-    rivals, one = find_rivals(concepts, [support(0, parts=concepts)]), support(1, ["head"])
+    rivals, one = find_rivals(concepts, [support(0, parts=concepts).marks]), support(1, ["head"])
     known = PatchLabels.of(concepts, one, rivals).known
     assert known[0].all() and not known[1].any()
     assert known[2].tolist() == one.marks["head"].mask[8::16, 8::16].flatten().tolist()
