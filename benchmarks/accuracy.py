@@ -10,14 +10,15 @@ from pathlib import Path
 from statistics import fmean
 
 from tide_train.evaluation.tables import read_records
-from tide_train.results import describe_subset
+from tide_train.results import DomainResult, mean_accuracy
 from tide_train.text import percent
 
 RESULTS = Path(__file__).with_name("results")
 PAGE = Path(__file__).parents[1] / "docs/accuracy.md"
 SOURCES = ("art_painting", "cartoon", "photo", "sketch")
 HEADER = ["Art", "Cartoon", "Photo", "Sketch", "Average"]
-BACKBONES = {"dinov2-base": "DINOv2-B", "dinov2-small": "DINOv2-S", "resnet18": "ResNet-18"}
+BACKBONES = {"dinov2-base": "DINOv2-B", "dinov2-small": "DINOv2-S"}
+DATASETS = {"pacs": "PACS", "office": "Office", "images": "Birds"}  # A set is named after its images' folder.
 
 # As printed in the paper's Tables 1a, 2 and 3 and in A.5. Lists follow HEADER.
 PAPER = {
@@ -64,69 +65,78 @@ def number(value, digits=2):
     return "-" if value is None else f"{value:.{digits}f}"
 
 
-def probes(backbone, tuned_on):
-    lines = map(json.loads, (RESULTS / "pacs-probe.jsonl").read_text().splitlines())
-    chosen = {line["source"]: line for line in lines if (line["backbone"], line["tuned_on"]) == (backbone, tuned_on)}
-    return [chosen[source] for source in SOURCES]
+def lines(measure, **wanted):
+    found = map(json.loads, (RESULTS / "classifier.jsonl").read_text().splitlines())
+    return [line for line in found if line["measure"] == measure and wanted.items() <= line.items()]
+
+
+def on_pacs():
+    """The records of the default recipe and its baseline, by title."""
+    groups = defaultdict(list)
+    for record in records("frozen"):
+        maps = "drawings" if record.drawings else "marks"
+        method = f"`frozen`, {maps}" if record.recipe.name == "frozen" else "`probe`"
+        groups[f"{BACKBONES[record.recipe.backbone]}, {method}"].append(record)
+    return groups
 
 
 def default():
-    yield ["Method", *HEADER, "Average by seed"]
-    for backbone in ("dinov2-base", "dinov2-small"):
-        chosen, name = records("frozen", backbone=backbone), BACKBONES[backbone]
-        seeds = [[each for each in chosen if each.seed == seed] for seed in sorted({each.seed for each in chosen})]
-        for figure, title in (("after", f"**{name}, `frozen`**"), ("before", "The same, before correction")):
-            yield [title, *by_source(chosen, figure), ", ".join(percent(mean(each, figure)) for each in seeds)]
-        for tuned_on, title in (("design", "the targets' design fifths"), ("source", "the source")):
-            means = [fmean(line["targets"].values()) for line in probes(backbone, tuned_on)]
-            yield [f"Linear probe, tuned on {title}", *map(percent, [*means, fmean(means)]), ""]
-    for name, figures in list(PAPER.items())[:2]:
-        yield [f"{name} (ResNet-18)", *map(number, figures), ""]
+    yield ["Method", "Images a target", *HEADER, "Before correction"]
+    for title, chosen in on_pacs().items():
+        cells, average = by_source(chosen, "after")[:-1], mean_accuracy(pairs(chosen), "after")
+        yield [title, str(chosen[0].evaluation.limit), *cells, str(average), percent(mean(chosen, "before"))]
 
 
-def ablations():
-    yield ["DINOv2-S, seed 0, before correction", *HEADER, "IoU"]
-    groups = defaultdict(list)
-    for record in [each for each in records("frozen", backbone="dinov2-small") if each.seed == 0] + records(
-        "ablations"
-    ):
-        groups[record.recipe.name].append(record)
-    for name, chosen in groups.items():
-        yield [f"`{name}`", *by_source(chosen, "before"), number(mean(chosen, "iou"))]
+def other_datasets():
+    yield ["Dataset", "Backbone", "Test images", "`frozen`", "`probe`"]
+    for dataset, backbone in dict.fromkeys((line["dataset"], line["backbone"]) for line in lines("accuracy")):
+        cells = []
+        for recipe in ("frozen", "probe"):
+            chosen = lines("accuracy", dataset=dataset, backbone=backbone, recipe=recipe)
+            results = [DomainResult(**result) for line in chosen for result in line["results"]]
+            cells.append(str(mean_accuracy(results, "after")))
+        images = sum({result.domain: result.images for result in results}.values())
+        yield [DATASETS.get(dataset, dataset), BACKBONES[backbone], str(images), *cells]
 
 
-def controls():
-    yield ["Seed 0, before correction", *HEADER]
-    for backbone in ("dinov2-base", "dinov2-small"):
-        ours = [each for each in records("frozen", backbone=backbone) if each.seed == 0]
-        yield [f"{BACKBONES[backbone]}, concepts", *by_source(ours, "before")]
-        for name, title in (("clusters", "k-means clusters"), ("shuffled", "maps shuffled between images")):
-            chosen = [r for r in records("controls", backbone=backbone) if r.set.provenance.matcher.name == name]
-            yield [f"{BACKBONES[backbone]}, {title}", *by_source(chosen, "before")]
+def explanations():
+    yield ["Measure", "Dataset", "Images", "Result"]
+    for line in lines("pointing"):
+        result = f"{percent(line['share'])}% of {line['points']} visible parts"
+        yield ["The peak is on the true point", DATASETS[line["dataset"]], str(line["images"]), result]
+    for line in lines("faithfulness"):
+        result = (
+            f"The score falls by {line['part']:.2f}, against {line['elsewhere']:.2f} elsewhere. "
+            f"It falls more in {100 * line['part_costs_more']:.0f}% of images"
+        )
+        yield ["The best part is hidden", DATASETS[line["dataset"]], str(line["images"]), result]
+
+
+def unknown():
+    yield ["DINOv2-S, `frozen`", "AUROC", "From photo", "Other things over 0.5 (%)", "Targets over 0.5 (%)"]
+    for maps in ("marks", "drawings"):
+        chosen = [line for line in lines("unknown") if bool(line["drawings"]) == (maps == "drawings")]
+        areas = [fmean(line["auroc"] for line in chosen), *(x["auroc"] for x in chosen if x["source"] == "photo")]
+        shares = (fmean(line[f"{kind}_over_half"] for line in chosen) for kind in ("others", "targets"))
+        yield [maps.capitalize(), *(number(area, 3) for area in areas), *map(percent, shares)]
 
 
 def corrections():
     yield ["Model", "Correction", "Pairs", "Mean gain", "Worst", "Best", "Flagged", "Fixed", "Broken"]
-    rows = [("frozen", "dinov2-base", "safe"), ("frozen", "dinov2-small", "safe")]
-    for recipe, backbone, correction in [*rows, ("paper", "resnet18", "safe"), ("paper", "resnet18", "paper")]:
-        chosen = records(recipe, recipe, backbone, correction)
+    rows = [(title, chosen) for title, chosen in on_pacs().items() if chosen[0].recipe.uses_concepts]
+    rows += [("ResNet-18, `paper`", records("paper", "paper", correction=each)) for each in ("safe", "paper")]
+    for title, chosen in rows:
         gains = [100 * (pair.after - pair.before) for pair in pairs(chosen)]
         spread = (f"{gain:+.2f}" for gain in (fmean(gains), min(gains), max(gains)))
         shares = (percent(mean(chosen, figure)) for figure in ("flagged", "fixed", "broken"))
-        yield [f"{BACKBONES[backbone]}, `{recipe}`", f"`{correction}`", str(len(gains)), *spread, *shares]
+        yield [title, f"`{chosen[0].evaluation.correction}`", str(len(gains)), *spread, *shares]
 
 
 def confidence():
-    yield ["Model", "Confidence", "Worst pair", "Its class head's softmax", "The tuned probe's softmax"]
-    for recipe, backbone in (("frozen", "dinov2-base"), ("frozen", "dinov2-small"), ("paper", "resnet18")):
-        chosen, probe = records(recipe, recipe, backbone, "safe"), None
-        if recipe == "frozen":
-            probe = fmean(
-                filter(None, (each for line in probes(backbone, "design") for each in line["auroc"].values()))
-            )
+    yield ["Model", "AUROC", "Worst pair"]
+    for title, chosen in (on_pacs() | {"ResNet-18, `paper`": records("paper", "paper", correction="safe")}).items():
         worst = min(pair.auroc for pair in pairs(chosen) if pair.auroc is not None)
-        figures = mean(chosen, "auroc"), worst, mean(chosen, "softmax_auroc"), probe
-        yield [f"{BACKBONES[backbone]}, `{recipe}`", *(number(each, 3) for each in figures)]
+        yield [title, number(mean(chosen, "auroc"), 3), number(worst, 3)]
 
 
 def reproduction():
@@ -152,21 +162,7 @@ def from_photo():
         ]
 
 
-def settings():
-    yield ["Records", "Backbone", "Input", "Schedule", "Seeds", "Images of each target", "Hardware"]
-    seeds = defaultdict(set)
-    for file in ("frozen", "ablations", "controls", "paper"):
-        for record in records(file):
-            recipe, plan, result = record.recipe, record.recipe.schedule, record.evaluation
-            backbone = f"{BACKBONES[recipe.backbone]}, {'frozen' if recipe.frozen else 'fine-tuned'}"
-            schedule = f"{plan.steps} steps of {plan.batch_size}, {plan.warmup_steps} of warm-up"
-            start = f"`pacs-{file}.jsonl`", backbone, f"{recipe.image_size} px", schedule
-            seeds[start, (describe_subset(result.part, result.limit), record.hardware)].add(record.seed)
-    for (start, end), each in seeds.items():
-        yield [*start, ", ".join(map(str, sorted(each))), *end]
-
-
-TABLES = (default, ablations, controls, corrections, confidence, reproduction, from_photo, settings)
+TABLES = (default, other_datasets, explanations, unknown, confidence, corrections, reproduction, from_photo)
 
 
 def filled(page):

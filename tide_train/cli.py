@@ -29,7 +29,9 @@ Backbone = Annotated[
     str | None,
     Option(metavar="NAME", help="dinov2-small, dinov2-base, resnet18, a name in timm, a Hub id or a folder."),
 ]
-Steps = Annotated[int | None, Option(metavar="N", help="Train for N steps, with the warm-up scaled to fit.")]
+Steps = Annotated[
+    int | None, Option(metavar="N", help="Train for N steps, if the recipe takes any. The warm-up is scaled to fit.")
+]
 ImageSize = Annotated[int | None, Option(metavar="N", help="Stretch images to N by N pixels. By default 224.")]
 Correction = Annotated[str, Option(metavar="safe|paper|none", help="paper is the paper's Algorithm 1.")]
 Part = Annotated[
@@ -136,11 +138,11 @@ def predict(
     images: Annotated[list[str], Argument(metavar="IMAGE...", help="Image files, or folders of them.")],
     correction: Correction = "safe",
     abstain_below: Annotated[float, Option(metavar="P", help="Give no class below this confidence.")] = 0,
-    explain: Annotated[Path | None, Option(metavar="DIR", help="Draw each image's concept maps here.")] = None,
+    explain: Annotated[Path | None, Option(metavar="DIR", help="Draw the reasons for each answer here.")] = None,
     json: Annotated[bool, Option("--json", help="Print a line of JSON for each image.")] = False,
     device: Device = None,
 ) -> None:
-    """Classify images, with each concept's distance to its signature."""
+    """Classify images, with what each part adds to the score."""
     from tide_train.inference.predict import predictions_table
 
     results = tide_train.predict(
@@ -149,6 +151,12 @@ def predict(
     print("\n".join(result.json() for result in results) if json else predictions_table(results))
     if failed := [f"{result.image}: {result.error}" for result in results if result.error]:
         raise TideError(f"{len(failed):,} of {len(results):,} images could not be read:{listed(failed)}")
+
+
+@app.command()
+def export(run: Run, out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")]) -> None:
+    """Write a run as an ONNX model, with its preprocessing, class names and explanations."""
+    print(tide_train.export(run, out=out))
 
 
 @app.command()

@@ -1,8 +1,11 @@
 """All that is known of run format 1. What is stored in it is brought up to date here, as it is read."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Format1(BaseModel, frozen=True):
@@ -35,6 +38,10 @@ def upgrade_description(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"format_1": habits}
 
 
-def upgrade_tensor_name(name: str) -> str:
-    """The name of a tensor in `signatures.safetensors`."""
-    return name.removeprefix("prototypes.")
+def upgrade_tensors(stored: dict[str, "Tensor"], blank: dict[str, "Tensor"]) -> dict[str, "Tensor"]:
+    """The tensors of a `signatures.safetensors`. Each signature was its own locator, and every picture was known."""
+    tensors = {name.replace("prototypes.", "signatures."): tensor for name, tensor in stored.items()}
+    added = {"recognition": blank["recognition"]}
+    if (means := tensors.get("signatures.parts.means")) is not None:
+        added["signatures.locators"] = means / means.norm(dim=1, keepdim=True).clamp(min=1e-12)
+    return added | tensors

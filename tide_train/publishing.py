@@ -12,7 +12,7 @@ from tide_cards import ModelFacts, Results, TrainedOn, model_card
 from tide_schema.format import layout
 from tide_schema.hub import Destination, Pushed, check_nothing_local, check_repo_id, files_in
 from tide_train import runs
-from tide_train.model.files import load_network, load_signatures
+from tide_train.model.files import load_decider, load_network
 from tide_train.runs import Run, open_run
 
 
@@ -44,7 +44,7 @@ def push(run: str | Path | Run, repo: str, *, public: bool = False, dry_run: boo
 def _gathered(run: Run, repo: str, license: str | None) -> Iterator[Path]:
     """A verified copy of exactly what is to be sent."""
     run.history  # noqa: B018 (reading it checks it)
-    load_signatures(run, load_network(run, torch.device("cpu")))
+    load_decider(run, load_network(run, torch.device("cpu")))
     with tempfile.TemporaryDirectory(prefix="tide-push-") as name:
         folder = Path(name)
         for file in run.files:

@@ -42,7 +42,7 @@ class Losses(_Config):
 
 
 class Schedule(_Config):
-    """Adam, at a rate that rises over the warm-up and then stays."""
+    """Adam, at a rate that rises over the warm-up and then stays. A recipe without a loss takes no step."""
 
     steps: NonNegativeInt = 5000
     epochs: NonNegativeFloat = 0
@@ -61,7 +61,7 @@ class Schedule(_Config):
 
 
 class Selection(_Config):
-    """Concepts that matter: equations 1 and 2."""
+    """Concepts that matter: equations 1 and 2. A recipe without a loss keeps every concept that is ever visible."""
 
     steps: NonNegativeInt = 1000
     """Steps of the plain classifier whose saliency judges the concepts."""
@@ -72,12 +72,12 @@ class Decision(_Config):
     """A class score from signatures: the weights of its parts, of its whole-picture centroid and of the class head."""
 
     concepts: NonNegativeFloat = 1
-    centroid: NonNegativeFloat = 0.3
+    centroid: NonNegativeFloat = 0.5
     head: NonNegativeFloat = 0
-    temperature: PositiveFloat = 0.06
-    """Of each signature's attention over the patches."""
-    shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.7
-    """Of the covariance that whitens the features; 1 leaves them as they are."""
+    temperature: PositiveFloat = 0.09
+    """Of each locator's attention over the patches."""
+    shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """Of the covariances that fit the locators and whiten the features. With 1, each signature is its own locator."""
 
 
 class Recheck(_Config):
@@ -110,7 +110,9 @@ class Recipe(_Config):
     backbone: str = "resnet18"
     pretrained: bool = True
     frozen: bool = False
-    """Keep the backbone as it is, and train the heads on its cached features."""
+    """Keep the backbone as it is, and learn from its cached features."""
+    linear_probe: bool = False
+    """Fit the class head by logistic regression, tuned on the source by cross-validation."""
     fixed_statistics: bool = False
     """Keep the pretrained statistics of batch normalisation while the weights train."""
     image_size: Annotated[int, Field(ge=28, le=1036)] = 224
@@ -119,8 +121,10 @@ class Recipe(_Config):
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     images_per_class: Annotated[int, Field(ge=1)] | None = None
     """Train on at most this many images of a class in each source. The seed picks them."""
+    drawings: Annotated[float, Field(ge=0, le=0.9)] = 0
+    """The share of a class's signatures that comes from the set's drawings of it, if there are any."""
     share_concepts: bool = True
-    """Whether classes' concepts of one name are one concept."""
+    """Whether all classes' concepts of one name are one to the concept head. Those of a family always are."""
     losses: Losses = Losses()
     schedule: Schedule = Schedule()
     selection: Selection = Selection()
@@ -130,6 +134,16 @@ class Recipe(_Config):
     masking: Masking = Masking()
 
     _upgraded = model_validator(mode="before")(upgrade_recipe)
+
+    @property
+    def trains(self) -> bool:
+        """Whether any loss is on, so that there are steps to take."""
+        return self.losses.label + self.losses.concept + self.losses.saliency + self.losses.contrast > 0
+
+    @property
+    def heads(self) -> bool:
+        """Whether anything fits a head. Otherwise the network has none."""
+        return self.trains or self.linear_probe
 
     @property
     def uses_concepts(self) -> bool:
@@ -162,6 +176,8 @@ class Recipe(_Config):
             raise TideError(f"The recipe has settings to correct:{listed(faults)}") from error
         if edited.losses.contrast and not edited.views:
             raise TideError("The contrastive loss needs positives. Name some `views`, or set `losses.contrast` to 0.")
+        if not edited.heads and (edited.decision is None or edited.decision.head):
+            raise TideError("Nothing fits the class head that this recipe decides by. Set `losses.label` to 1.")
         return edited
 
     def __str__(self) -> str:
@@ -183,11 +199,12 @@ _FROZEN = Recipe()._with(
     frozen=True,
     views=(),
     share_concepts=False,
-    losses={"contrast": 0},
+    losses={"label": 0, "concept": 0, "saliency": 0, "contrast": 0},
     images_per_class=100,
+    drawings=0.33,
     schedule={"steps": 200, "epochs": 3, "learning_rate": 1e-3, "warmup_steps": 20},
     selection={"steps": 50, "threshold": 0},
-    decision={"temperature": 0.09},
+    decision=Decision(),
     recheck={"closer": 0.5},
 )
 
@@ -195,7 +212,7 @@ RECIPES = {
     recipe.name: recipe
     for recipe in (
         _FROZEN,
-        _FROZEN._with(name="probe", **_PLAIN),
+        _FROZEN._with(name="probe", linear_probe=True, drawings=0, **_PLAIN),
         _PAPER,
         _PAPER._with(name="erm", views=(), **_PLAIN),
         _PAPER._with(name="erm-aug", **_PLAIN),
@@ -223,7 +240,7 @@ def recipe(
         chosen = RECIPES[recipe] if isinstance(recipe, str) and recipe in RECIPES else _read(Path(recipe))
     size = chosen.image_size if image_size is None else image_size
     chosen = chosen._with(backbone=backbone or chosen.backbone, image_size=size)
-    if steps is None:
+    if steps is None or not chosen.trains:
         return chosen
     scale = max(steps, 0) / max(chosen.schedule.steps, 1)
     return chosen._with(

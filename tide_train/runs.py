@@ -48,7 +48,7 @@ class SetInfo(_Model):
 
 
 class ConceptInfo(_Model):
-    """`overlap` is equation 2's mean, or None for a concept that no training image shows."""
+    """`overlap` is equation 2's mean. It is None if no training image shows the concept, or the recipe has no loss."""
 
     name: str
     overlap: float | None
@@ -61,6 +61,7 @@ class ClassInfo(_Model):
     name: str
     images: int
     concepts: list[ConceptInfo]
+    family: str | None = None
 
     @property
     def kept(self) -> list[str]:
@@ -83,6 +84,8 @@ class RunInfo(_Model):
     """By source and class, the concepts whose maps came from another domain's marks."""
     own_exemplars: int = 0
     """The number of the set's exemplars that are the user's own pictures, which serve every domain."""
+    drawings: int = 0
+    """The number of the set's drawings that were trained on."""
     classes: list[ClassInfo]
     missing_classes: list[str]
     """The set's classes that the sources lack. They are never predicted."""
@@ -93,9 +96,18 @@ class RunInfo(_Model):
     format_1: Format1 = Field(default=Format1(), exclude=True)
 
     @property
+    def families(self) -> list[str | None]:
+        return [entry.family for entry in self.classes]
+
+    @property
+    def heads(self) -> bool:
+        """Whether the network has heads, as every one of format 1 does."""
+        return self.recipe.heads or self.format_version == 1
+
+    @property
     def caveat(self) -> str | None:
         """What every result of this run must say, if anything."""
-        return caveat(list(self.borrowed), self.own_exemplars)
+        return caveat(list(self.borrowed), self.own_exemplars, self.drawings)
 
     def as_file(self) -> str:
         """The text of `run.json`, with its checksum."""
@@ -103,8 +115,8 @@ class RunInfo(_Model):
         return json.dumps(members | {_CHECKSUM: json_id(members)}, indent=2, ensure_ascii=False)
 
 
-def caveat(borrowing: list[str], own_exemplars: int) -> str | None:
-    """The sentences for results whose maps may rest on more than their source domain."""
+def caveat(borrowing: list[str], own_exemplars: int, drawings: int = 0) -> str | None:
+    """The sentences for results that may rest on more than their source domain."""
     sentences = []
     if borrowing:
         sources = ", ".join(borrowing)
@@ -114,6 +126,8 @@ def caveat(borrowing: list[str], own_exemplars: int) -> str | None:
             f"The maps of every domain were guided by the user's own pictures ({own_exemplars:,}), "
             "so this is single-source only if none of those is from a target."
         )
+    if drawings:
+        sentences.append(f"Also trained on {drawings:,} of the set's drawings, which belong to no domain.")
     return " ".join(sentences) or None
 
 

@@ -17,3 +17,12 @@ def frozen_run(sample_set, tmp_path_factory):
     from tide_train import fit
 
     return fit(sample_set, out=tmp_path_factory.mktemp("runs") / "frozen", source="cartoon", recipe=FROZEN).folder
+
+
+@pytest.fixture(scope="session")
+def default_run(sample_set, tmp_path_factory):
+    """The same with the default recipe, which has no heads, on a small backbone."""
+    from tests.train.tiny import DEFAULT
+    from tide_train import fit
+
+    return fit(sample_set, out=tmp_path_factory.mktemp("runs") / "default", source="cartoon", recipe=DEFAULT).folder

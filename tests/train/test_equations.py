@@ -15,7 +15,7 @@ from tide_train.data.batches import Batch
 from tide_train.data.encoder import Encoder
 from tide_train.data.source import read_source
 from tide_train.data.views import ImageView
-from tide_train.model.network import pool, to_peak
+from tide_train.model.concepts import pool, to_peak
 from tide_train.training.losses import concept_loss, contrast_loss, overlap, saliency_loss
 from tide_train.training.objective import Objective
 from tide_train.training.selection import overlap_sums, select_concepts
@@ -122,10 +122,10 @@ def test_equation_6(sample_set, tmp_path):
             if mask.any() and name in model.concepts[example.label]:
                 truth = area_pooled(mask, 7)
                 found.setdefault(name, []).append(literal_pool(patches, truth) / truth.sum())
-    assert len(model.signatures.concepts) == len(found) < sum(map(len, model.concepts)), "one signature for each name"
+    assert len(model.decider.concepts) == len(found) < sum(map(len, model.concepts)), "one signature for each name"
     for label, names in enumerate(model.concepts):
         for slot, name in enumerate(names):
-            signature = model.signatures.concepts[model.network.concept_of[label, slot]]
+            signature = model.decider.concepts[model.network.concept_of[label, slot]]
             torch.testing.assert_close(signature, torch.stack(found[name]).mean(0), atol=1e-4, rtol=1e-3)
 
 

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from tests.sets import write_sample_folder, write_sample_set
-from tests.train.tiny import FROZEN, TUNED, differing, tensors, tiny_network
+from tests.train.tiny import DEFAULT, FROZEN, TUNED, differing, tensors, tiny_network
 from tests.vision.saved import KINDS, save_model
 from tide_schema import TideError, open_set
 from tide_schema.images.pictures import identify
@@ -24,6 +24,9 @@ from tide_vision import Tokens, load_backbone
 
 BOTH = pytest.mark.parametrize(
     ("settings", "reference"), [(TUNED, "tuned_run"), (FROZEN, "frozen_run")], ids=["tuned", "frozen"]
+)
+ALL = pytest.mark.parametrize(
+    ("settings", "reference"), [(TUNED, "tuned_run"), (FROZEN, "frozen_run"), (DEFAULT, "default_run")]
 )
 
 
@@ -44,7 +47,7 @@ def other_targets(tmp_path_factory):
     return write_sample_set(folder / "set", scramble, exemplars=[]).folder, data
 
 
-@BOTH
+@ALL
 def test_replacing_every_target_image_and_map_changes_nothing(settings, reference, other_targets, tmp_path, request):
     annotations, data = other_targets
     fit(annotations, out=tmp_path, source="cartoon", recipe=settings, data=data)
@@ -161,7 +164,7 @@ def test_missing_and_changed_images_are_named_before_training(sample_set, tmp_pa
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("settings", [TUNED, FROZEN], ids=["tuned", "frozen"])
+@pytest.mark.parametrize("settings", [TUNED, DEFAULT], ids=["tuned", "default"])
 def test_classes_with_one_image_no_concept_or_no_image(settings, sample_set, tmp_path):
     def thin(annotation):
         image = annotation.image
@@ -192,7 +195,7 @@ def test_several_sources_train_together(sample_set, tmp_path):
     assert [result.domain for result in evaluate(run, report=False).targets] == ["shaded"]
 
 
-@BOTH
+@ALL
 def test_sign_makes_the_same_signatures_again(settings, reference, tmp_path, request):
     reference = request.getfixturevalue(reference)
     copy = shutil.copytree(reference, tmp_path / "run")
@@ -251,7 +254,7 @@ def test_two_processes_train_as_one_does(sample_set, tmp_path):
     assert json.loads((two.folder / "history.json").read_text())[-1]["step"] == 8
 
 
-@pytest.mark.parametrize(("kind", "settings"), [("registers", FROZEN), ("patch16", TUNED), ("timm", FROZEN)])
+@pytest.mark.parametrize(("kind", "settings"), [("registers", DEFAULT), ("patch16", TUNED), ("timm", FROZEN)])
 def test_any_vit_trains_by_its_name_and_the_run_stands_alone(kind, settings, sample_set, tmp_path):
     save_model(kind, tmp_path / "mine")
     settings = settings.edited(pretrained=True, recheck={"doubt": 1, "closer": 1})

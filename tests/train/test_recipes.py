@@ -40,6 +40,7 @@ def test_a_file_changes_only_what_it_names_and_loses_the_built_in_name(tmp_path)
         ("losses: {contrst: 0}", "losses.contrst"),
         ("schedule: {batch_size: 0}", "schedule.batch_size"),
         ("extends: paper\nviews: []", "needs positives"),
+        ("decision: null", "Nothing fits the class head"),
         ("extends: papr", "no recipe"),
         ("name: ../up", "name"),
         ("- a list", "settings by name"),

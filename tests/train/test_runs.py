@@ -12,7 +12,7 @@ import torch
 
 from tide_schema import TideError, open_set
 from tide_schema.images import sample
-from tide_train import from_pretrained, open_run, recipe, sign
+from tide_train import from_pretrained, open_run, predict, recipe, sign
 
 
 @pytest.fixture(params=["format-1.zip", "format-1-released.zip"])
@@ -36,10 +36,21 @@ def test_a_run_of_format_1_gives_the_answers_it_always_gave(stored, monkeypatch)
         )
 
 
+@torch.no_grad()
+def test_a_run_of_format_1_is_explained_by_what_decides_it(stored):
+    model, files = from_pretrained(stored), sorted(stored.glob("*.png"))
+    before = predict(model, files, correction="none")
+    model.network.concept_head.weight.normal_(generator=torch.Generator().manual_seed(0))
+    for old, new in zip(before, predict(model, files, correction="none"), strict=True):
+        assert old.score == pytest.approx(new.score, abs=1e-3) == sum(old.contributions.values())
+        same_maps = all((old.maps[name] == new.maps[name]).all() for name in old.maps)
+        assert same_maps == model.info.recipe.frozen and old.unknown == 0
+
+
 def test_a_run_of_format_1_finds_its_images_and_signs_as_it_did(stored, sample_set, monkeypatch):
     monkeypatch.setenv("TIDE_PRECISION", "float32")
     monkeypatch.setattr("tide_train.training.sign.set_of", lambda run, _: same_id(open_set(sample_set), run))
-    before, after = from_pretrained(stored).signatures, from_pretrained(sign(stored)).signatures
+    before, after = from_pretrained(stored).decider.signatures, from_pretrained(sign(stored)).decider.signatures
     torch.testing.assert_close(after.parts.means, before.parts.means, atol=1e-3, rtol=0)
 
 

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.stats import binomtest
 from typer.testing import CliRunner
 
 from tests.sets import write_sample_folder, write_sample_set
@@ -24,6 +26,7 @@ from tide_train import benchmark, evaluate, fit, from_pretrained, open_run, pred
 from tide_train.cli import app
 from tide_train.evaluation.measure import auroc, iou
 from tide_train.evaluation.tables import Table
+from tide_train.results import DomainResult, mean_accuracy
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +50,7 @@ def test_the_default_recipe_learns_the_sample_and_predicts_offline_from_its_fold
 ):
     (tmp_path / "r.yaml").write_text("image_size: 112")
     command("fit", sample_set, "--recipe", tmp_path / "r.yaml", "--steps", 30, "--out", tmp_path / "run")
-    first, *_, last = open_run(tmp_path / "run").history
-    assert all(last[name] < first[name] for name in first if name != "step")
+    assert open_run(tmp_path / "run").history == []
     moved = tmp_path / "moved"
     moved.mkdir()
     for path in open_run(tmp_path / "run").files:
@@ -75,6 +77,9 @@ def test_the_default_recipe_learns_the_sample_and_predicts_offline_from_its_fold
     assert set(lines[0]["concepts"]) == {"roof", "window", "door"}
 
     model, sure = from_pretrained(moved), [line for line in lines if line["confidence"] > 0.6][::4]
+    noise = np.random.default_rng(0).integers(256, size=(3, 8, 8, 3), dtype=np.uint8)
+    for said in predict(model, noise):
+        assert said.unknown > 0.1 > max(line["unknown"] for line in lines) and said.confidence < 0.5
     for precision in ("float32", "bfloat16"):
         monkeypatch.setenv("TIDE_PRECISION", precision)
         said = predict(model, [line["image"] for line in sure])
@@ -92,6 +97,11 @@ def test_evaluate_counts_what_predict_says(correction, tuned_run, images, tmp_pa
     expected = [before, after, after & ~before, before & ~after, [each.flagged for each in said]]
     assert [result[key] for key in ("before", "after", "fixed", "broken", "flagged")] == [np.mean(e) for e in expected]
     assert result["classes"]["car"]["after"] == after[truth == "car"].mean()
+    wrong = Counter((name, each.label) for name, each in zip(truth, said, strict=True) if name != each.label)
+    assert {(name, other): n for name, row in result["confusions"].items() for other, n in row.items()} == wrong
+    assert result["interval"] == pytest.approx(
+        binomtest(after.sum(), len(after)).proportion_ci(method="wilson"), abs=1e-4
+    )
     assert 0 <= result["iou"] <= 1 and 0 <= result["overlap"] <= 1
     assert all(bool(each.rounds) == (each.flagged and correction == "paper") for each in said)
 
@@ -152,6 +162,7 @@ def test_a_set_of_one_domain_trains_and_its_names_stay_text_in_the_report(images
     assert all(
         f'alt="{title}' in page for title in ("Losses", "Confusion", "Concept features", "Accuracy", "Concept maps")
     )
+    assert all(words in page for words in ("Accuracy is", 'id="terms"'))
     with pytest.raises(TideError, match="another to test on"):
         benchmark(annotations, out=tmp_path / "table", data=data)
 
@@ -176,6 +187,7 @@ def test_benchmark_skips_finished_runs_and_owns_up_to_borrowed_maps(tmp_path, mo
     assert "single-source" not in Table(table.records[:2]).caption
     assert all(word in table.caption for word in ("still", "test_resnet", "safe", "truth", "drawn by code"))
     assert [row[:5] for row in csv.reader(io.StringIO(table.render("csv")))] == table.rows()
+    assert f"| {mean_accuracy(sketch.evaluation.targets, 'after')} |" in str(table)
     assert r"still (test\_resnet) & " in table.render("latex") and r"Accuracy (\%)" in table.render("latex")
 
     with pytest.raises(TideError, match="--overwrite"):
@@ -206,6 +218,30 @@ def test_benchmark_measures_each_correction_once_and_again_for_a_new_model(sampl
     (tmp_path / "results.jsonl").write_text("{")
     with pytest.raises(TideError, match="jsonl is damaged"):
         lines()
+
+
+def test_the_report_opens_with_the_weakest_domain_and_explains_its_commonest_error(default_run, tmp_path):
+    weakest = min(evaluate(default_run, limit=8, out=tmp_path).targets, key=lambda each: each.after)
+    page, (truth, answer, count) = (tmp_path / "report.html").read_text("utf-8"), weakest.errors[0]
+    assert f"weakest domain is {weakest.domain}</strong>, with {weakest.accuracy()}" in page.partition("<h2>")[0]
+    assert f"<figcaption>{truth} taken for {answer}, in {count} of" in page and page.count('alt="Confusion') == 3
+
+
+def test_an_interval_narrows_with_other_images_but_not_with_the_same_ones_again():
+    def width(*domains):
+        results = [DomainResult.model_construct(domain=name, images=400, after=0.9) for name in domains]
+        _, low, high = mean_accuracy(results, "after")
+        return high - low
+
+    assert width("a") == pytest.approx(width("a", "a", "a")) == pytest.approx(2 * width("a", "b", "c", "d"))
+
+
+@pytest.mark.parametrize("classes", [("car", "fish"), ("car", "fish", "house")])
+def test_the_probe_learns_its_source(classes, images, tmp_path):
+    annotations = write_sample_set(tmp_path / "set", lambda a: a if a.image.label in classes else None, exemplars=[])
+    run = fit(annotations, out=tmp_path / "run", source="shaded", recipe="probe", backbone="resnet18", image_size=64)
+    said = predict(run, [images / "shaded" / name for name in classes])
+    assert np.mean([each.label == Path(each.image).parent.name for each in said]) > 0.9
 
 
 def test_auroc_needs_both_hits_and_errors():

@@ -11,11 +11,11 @@ _SMALL = {"backbone": "test_resnet", "pretrained": False, "image_size": 96, "sel
 TUNED = recipe("paper").edited(
     **_SMALL, name="tuned", schedule={"steps": 8, "batch_size": 6, "learning_rate": 1e-3, "warmup_steps": 2}
 )
-FROZEN = recipe("frozen").edited(
-    **_SMALL,
+DEFAULT = recipe("frozen").edited(**_SMALL, name="small")
+FROZEN = DEFAULT.edited(  # With heads, as the default had in format 1.
     name="still",
     views=TUNED.views,
-    losses={"contrast": 1},
+    losses=TUNED.losses,
     schedule={"steps": 8, "epochs": 0, "batch_size": 6, "warmup_steps": 2},
 )
 CONCEPTS = [["ear", "leg", "tail"], ["leg", "wing"], []]

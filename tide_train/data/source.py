@@ -1,6 +1,6 @@
 """The source domains' images, divided into those to train on and those held out. No other domain is read."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,8 @@ from torch import Tensor
 from tide_schema import AnnotationSet, TideError
 from tide_schema.format import DomainMaps, ImageRecord, json_id
 from tide_schema.images import ImageFile, find_images
-from tide_train.data.views import WHOLE, Box, pool_maps
+from tide_train.data.drawings import Drawing, read_drawings
+from tide_train.data.views import WHOLE, Box, ImageView, pool_maps
 from tide_train.recipes import Recipe
 
 _FEWEST_TO_HOLD_OUT = 5
@@ -26,6 +27,11 @@ class Example:
     label: int
     domain: DomainMaps
     row: int
+    weight = 1.0
+
+    @property
+    def view(self) -> ImageView:
+        return ImageView(self.file)
 
     @property
     def record(self) -> ImageRecord:
@@ -43,7 +49,7 @@ class Example:
 
 
 def labels_and_maps(
-    examples: Sequence[Example], concepts: Sequence[Sequence[str]], side: int, device: torch.device
+    examples: Sequence[Example | Drawing], concepts: Sequence[Sequence[str]], side: int, device: torch.device
 ) -> tuple[Tensor, Tensor]:
     """Labels, (batch,) long, and the maps of each class's `concepts`, (batch, slot, patch) float32 in [0, 1]."""
     slots = max(1, *map(len, concepts))
@@ -59,9 +65,16 @@ class Source:
     domains: list[str]
     classes: list[str]
     concepts: list[list[str]]
+    families: list[str | None]
     missing_classes: list[str]
     train: list[Example]
     held_out: list[Example]
+    drawings: list[Drawing]
+
+    @property
+    def pictures(self) -> list[Example | Drawing]:
+        """All that the signatures are made from."""
+        return [*self.train, *self.drawings]
 
     @property
     def split_id(self) -> str:
@@ -109,13 +122,16 @@ def read_source(
         Example(file, numbers[record.label], tables[record.domain], row)
         for file, (record, row) in zip(files, train + held_out, strict=True)
     ]
+    counts = Counter(example.label for example in examples[: len(train)])
     return Source(
         domains=list(domains),
         classes=list(numbers),
         concepts=[entry.concepts for entry in classes],
+        families=[entry.family for entry in classes],
         missing_classes=[entry.name for entry in annotations.classes if entry.name not in seen],
         train=examples[: len(train)],
         held_out=examples[len(train) :],
+        drawings=read_drawings(annotations, list(numbers), counts, recipe.drawings if recipe.decision else 0),
     )
 
 

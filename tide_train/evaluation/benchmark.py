@@ -89,6 +89,7 @@ def benchmark(
                     set=run.info.set,
                     borrowed=bool(run.info.borrowed),
                     own_exemplars=own,
+                    drawings=run.info.drawings,
                     signatures_sha256=signed,
                     hardware=describe_hardware(choose_device(device)),
                     evaluation=result,

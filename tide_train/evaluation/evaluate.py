@@ -90,7 +90,7 @@ def evaluate(
     # A run of format 1 did not record own pictures, but its set did.
     same_set = annotations.manifest.content_id == opened.info.set.content_id
     own = count_own_exemplars(annotations) if same_set else opened.info.own_exemplars
-    notes += filter(None, [runs.caveat(list(opened.info.borrowed), own)])
+    notes += filter(None, [runs.caveat(list(opened.info.borrowed), own, opened.info.drawings)])
     results = [seen.result() for seen in measured]
     evaluation = Evaluation(correction=chosen, part=subset, limit=limit, whole=not domain, domains=results, notes=notes)
 
@@ -100,8 +100,11 @@ def evaluate(
     (folder / runs.REPORT).unlink(missing_ok=True)
     if report:
         from tide_train.evaluation.report import render_report
+        from tide_train.inference.examples import TrainingExamples
 
-        write_file(folder / runs.REPORT, render_report(model, evaluation, measured))
+        write_file(
+            folder / runs.REPORT, render_report(model, evaluation, measured, TrainingExamples(model, annotations, data))
+        )
         log.info(f"Report: {folder / runs.REPORT}")
     return evaluation
 

@@ -1,6 +1,6 @@
 """Run a classifier over one domain, and keep what the figures and the report need."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -15,7 +15,7 @@ from tide_schema.images import ImageFile
 from tide_train.data.encoder import Encoder
 from tide_train.data.source import Example, labels_and_maps
 from tide_train.data.views import ImageView
-from tide_train.inference.classifier import Classifier, Verdict
+from tide_train.inference.classifier import Classifier
 from tide_train.results import ClassResult, Correction, DomainResult
 from tide_train.training.losses import overlap
 from tide_vision import Tokens
@@ -25,9 +25,9 @@ _PARTS_KEPT = 400
 
 @dataclass
 class Measurements:
-    """One domain. Each of the first six lists has an entry for each readable image.
+    """One domain. Each of the first five lists has an entry for each readable image, as `softmax` has with a head.
 
-    `parts` holds some concepts' names and features, and `shown` one image of each outcome.
+    `parts` holds some concepts' names and features, and `shown` the first image of each true and final class.
     """
 
     domain: str
@@ -41,7 +41,7 @@ class Measurements:
     overlaps: list[float] = field(default_factory=list)
     ious: list[float] = field(default_factory=list)
     parts: list[tuple[str, np.ndarray]] = field(default_factory=list)
-    shown: dict[str, tuple[ImageFile, Verdict]] = field(default_factory=dict)
+    shown: dict[tuple[str, str], ImageFile] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
 
     @property
@@ -52,8 +52,11 @@ class Measurements:
     def result(self) -> DomainResult:
         before, after = np.array(self.first) == np.array(self.truth), self.hits
         by_class = defaultdict(list)
-        for row, name in enumerate(self.truth):
+        confusions: dict[str, Counter[str]] = defaultdict(Counter)
+        for row, (name, answer) in enumerate(zip(self.truth, self.final, strict=True)):
             by_class[name].append(row)
+            if answer != name:
+                confusions[name][answer] += 1
         return DomainResult(
             domain=self.domain,
             role=self.role,
@@ -64,13 +67,14 @@ class Measurements:
             fixed=(after & ~before).mean(),
             broken=(before & ~after).mean(),
             auroc=auroc(np.array(self.confidence), after),
-            softmax_auroc=auroc(np.array(self.softmax), after),
+            softmax_auroc=auroc(np.array(self.softmax), after) if self.softmax else None,
             overlap=fmean(self.overlaps) if self.overlaps else None,
             iou=fmean(self.ious) if self.ious else None,
             classes={
                 name: ClassResult(images=len(rows), before=before[rows].mean(), after=after[rows].mean())
                 for name, rows in sorted(by_class.items())
             },
+            confusions={name: dict(answers.most_common()) for name, answers in sorted(confusions.items())},
             unreadable=self.unreadable,
         )
 
@@ -108,22 +112,22 @@ def measure(
             seen.final.append(final)
             seen.flagged.append(verdict.flagged)
             seen.confidence.append(verdict.confidence)
-            seen.softmax.append(verdict.softmax)
-            outcome = [["wrong", "fixed"], ["broken", "right"]][first == file.label][final == file.label]
-            seen.shown.setdefault(outcome, (file, verdict))
+            if verdict.softmax is not None:
+                seen.softmax.append(verdict.softmax)
+            seen.shown.setdefault((file.label, final), file)
         examples = {row: annotated[file.key] for row, file in enumerate(batch) if file.key in annotated}
         if examples:
             _compare_maps(model, features.take(torch.tensor(list(examples))), list(examples.values()), seen)
         elif not annotated:
             labels = torch.stack([verdict.final.labels for verdict in verdicts])
-            _keep_parts(model, features, labels, model.network.concept_saliency(features, labels), seen)
+            _keep_parts(model, features, labels, torch.stack([verdict.final.maps for verdict in verdicts]), seen)
     seen.unreadable += sorted(files[row].key for row in unreadable)
 
 
 def _compare_maps(model: Classifier, features: Tokens, examples: list[Example], seen: Measurements) -> None:
     network = model.network
     labels, maps = labels_and_maps(examples, model.concepts, network.backbone.side, features.patches.device)
-    saliency, present = network.concept_saliency(features, labels), maps.any(2)
+    saliency, present = model.decider.maps(network, features, labels), maps.any(2)
     seen.overlaps += overlap(saliency, maps)[present].tolist()
     seen.ious += iou(saliency, maps)[present].tolist()
     _keep_parts(model, features, labels, maps, seen)
@@ -132,4 +136,6 @@ def _compare_maps(model: Classifier, features: Tokens, examples: list[Example], 
 def _keep_parts(model: Classifier, features: Tokens, labels: Tensor, maps: Tensor, seen: Measurements) -> None:
     if len(seen.parts) < _PARTS_KEPT:
         found = model.network.concept_features(features, maps).cpu().numpy()
-        seen.parts += [(model.concepts[labels[row]][slot], found[row, slot]) for row, slot in maps.any(2).nonzero()]
+        for row, slot in maps.any(2).nonzero().tolist():
+            entry = model.info.classes[labels[row]]
+            seen.parts.append((f"{entry.family or entry.name}: {entry.kept[slot]}", found[row, slot]))

@@ -43,20 +43,17 @@ def coverage_curves(measured: Sequence[Measurements]) -> Figure | None:
     return figure
 
 
-def confusion_matrix(measured: Sequence[Measurements]) -> Figure | None:
-    """The targets together, or else the source. Each row is shaded by its share."""
-    chosen = [seen for seen in measured if seen.role == "target"] or measured
-    pairs = Counter(pair for seen in chosen for pair in zip(seen.truth, seen.final, strict=True))
-    if not pairs:
-        return None
+def confusion_matrix(seen: Measurements) -> Figure:
+    """One domain's. Each row is shaded by its share."""
+    pairs = Counter(zip(seen.truth, seen.final, strict=True))
     names = sorted({name for pair in pairs for name in pair})
     counts = np.array([[pairs[truth, answer] for answer in names] for truth in names])
     shares = counts / counts.sum(1, keepdims=True).clip(min=1)
-    side = min(4 + len(names) / 6, 14)
+    side = min(2.6 + len(names) / 6, 14)
     figure = Figure((side, side), layout="constrained")
     axes = figure.subplots()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    axes.set(xlabel="predicted", ylabel="true", title=", ".join(seen.domain for seen in chosen))
+    axes.set(xlabel="predicted", ylabel="true", title=seen.domain)
     if len(names) <= _NAMED_CLASSES:
         labels = [name[:24] for name in names]
         axes.set_xticks(range(len(names)), labels, rotation=90)
@@ -69,7 +66,7 @@ def confusion_matrix(measured: Sequence[Measurements]) -> Figure | None:
 
 
 def concept_tsne(measured: Sequence[Measurements]) -> Figure | None:
-    """Figure 5: the commonest concepts' features, coloured by concept and marked by domain."""
+    """Figure 5: the commonest concepts' features, coloured by class and concept, and marked by domain."""
     counts = Counter(name for seen in measured for name, _ in seen.parts)
     names = sorted(name for name, _ in counts.most_common(_PLOTTED_CONCEPTS))
     kept = [[part for part in seen.parts if part[0] in names][: _POINTS // len(measured)] for seen in measured]

@@ -4,16 +4,17 @@ import csv
 import io
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from statistics import fmean
 
 from pydantic import BaseModel, ValidationError
 
 from tide_schema.errors import TideError
 from tide_schema.format import Stage
 from tide_train.recipes import Recipe
-from tide_train.results import Evaluation, describe_subset
+from tide_train.results import Accuracy, DomainResult, Evaluation, When, describe_subset, mean_accuracy
 from tide_train.runs import SetInfo, caveat
 from tide_train.text import percent, printable
 
@@ -31,6 +32,7 @@ class Record(BaseModel):
     set: SetInfo
     borrowed: bool
     own_exemplars: int = 0
+    drawings: int = 0
     signatures_sha256: str | None = None
     """Identifies the model, since the signatures are sealed to its weights."""
     hardware: str | None = None
@@ -57,23 +59,32 @@ class Table:
 
     records: list[Record]
 
-    def rows(self) -> list[list[str]]:
-        """A header, then each method before and after correction. A cell is a mean over targets, and over any seeds."""
-        sources = sorted({record.source for record in self.records})
-        cells: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    @property
+    def sources(self) -> list[str]:
+        return sorted({record.source for record in self.records})
+
+    def accuracies(self) -> dict[str, list[Accuracy | None]]:
+        """For each method before and after correction, each source's mean over targets and seeds, then their mean."""
+        cells: dict[tuple[str, str], dict[str, list[DomainResult]]] = defaultdict(lambda: defaultdict(list))
         for record in self.records:
             method, result = f"{record.recipe.name} ({record.recipe.backbone})", record.evaluation
-            if result.before is not None and result.after is not None:
-                cells[method, "none"][record.source].append(result.before)
+            if result.targets:
+                cells[method, "none"][record.source] += result.targets
                 if result.correction != "none" and record.recipe.uses_concepts:
-                    cells[method, result.correction][record.source].append(result.after)
-        rows = [["Method", *sources, "Average"]]
-        for (method, correction), scores in cells.items():
-            means = [fmean(scores[source]) if source in scores else None for source in sources]
-            average = fmean(map(fmean, scores.values())) if len(scores) == len(sources) else None
+                    cells[method, result.correction][record.source] += result.targets
+        methods = {}
+        for (method, correction), results in cells.items():
+            columns = [results[source] for source in self.sources]
+            columns.append(list(chain(*columns)) if all(columns) else [])
+            when: When = "before" if correction == "none" else "after"
             name = method if correction == "none" else f"{method} + {correction} correction"
-            rows.append([name, *map(percent, [*means, average])])
-        return rows
+            methods[name] = [mean_accuracy(column, when) if column else None for column in columns]
+        return methods
+
+    def rows(self, cell: Callable[[Accuracy], str] = lambda each: percent(each.share)) -> list[list[str]]:
+        """A header, then a row for each of `accuracies`."""
+        body = [[name, *(cell(each) if each else "-" for each in row)] for name, row in self.accuracies().items()]
+        return [["Method", *self.sources, "Average"], *body]
 
     @property
     def caption(self) -> str:
@@ -81,24 +92,28 @@ class Table:
         first = self.records[0]
         made = first.set.provenance
         methods = (_method(record.recipe) for record in self.records)
+        borrowing = sorted({record.source for record in self.records if record.borrowed})
         sentences = [
             f"Accuracy (%) on {first.set.dataset.name}.",
             "A column is a source, and a cell the mean over the other domains, on "
-            f"{describe_subset(first.evaluation.part, first.evaluation.limit)}.",
+            f"{describe_subset(first.evaluation.part, first.evaluation.limit)}, with its 95% interval.",
             f"Recipes: {'; '.join(dict.fromkeys(methods))}.",
             f"Seeds: {', '.join(map(str, sorted({record.seed for record in self.records})))}.",
             f"Correction: {', '.join(dict.fromkeys(record.evaluation.correction for record in self.records))}.",
             f"Maps: exemplars from {_stages(*made.exemplars)}; features {_stages(made.features)}; "
             f"matcher {_stages(made.matcher)}{f'; quality {made.quality}' if made.quality else ''}.",
-            caveat(sorted({record.source for record in self.records if record.borrowed}), first.own_exemplars),
+            caveat(borrowing, first.own_exemplars, max(record.drawings for record in self.records)),
         ]
         return printable(" ".join(filter(None, sentences)))
 
     def render(self, format: str = "markdown") -> str:
         """The table and its caption as `markdown`, `csv` or `latex`."""
         check_format(format)
-        rows = [[printable(cell) for cell in row] for row in self.rows()]
-        return {"markdown": _markdown, "csv": _csv, "latex": _latex}[format](rows, self.caption)
+        if format == "csv":
+            low, high = self.rows(lambda each: percent(each.low)), self.rows(lambda each: percent(each.high))
+            return _csv(self.rows(), low, high, self.caption)
+        rows = [[printable(cell) for cell in row] for row in self.rows(str)]
+        return {"markdown": _markdown, "latex": _latex}[format](rows, self.caption)
 
     def __str__(self) -> str:
         return self.render()
@@ -106,7 +121,8 @@ class Table:
 
 def _method(recipe: Recipe) -> str:
     longer = f" or {recipe.schedule.epochs:g} epochs if longer" if recipe.schedule.epochs else ""
-    return f"{recipe.name} on {recipe.backbone} at {recipe.image_size} px, {recipe.schedule.steps:,} steps{longer}"
+    steps = f", {recipe.schedule.steps:,} steps{longer}" if recipe.trains else ""
+    return f"{recipe.name} on {recipe.backbone} at {recipe.image_size} px{steps}"
 
 
 def _stages(*stages: Stage | None) -> str:
@@ -122,11 +138,14 @@ def _markdown(rows: list[list[str]], caption: str) -> str:
     return "\n".join([header, "|---" + "|--:" * (len(rows[0]) - 1) + "|", *body, "", escaped(caption)])
 
 
-def _csv(rows: list[list[str]], caption: str) -> str:
+def _csv(rows: list[list[str]], low: list[list[str]], high: list[list[str]], caption: str) -> str:
+    """The ends of the intervals have their own columns, after the caption."""
+    header = [*rows[0], "Caption", *(f"{name} {end}" for end in ("low", "high") for name in rows[0][1:])]
+    body = [[*row, caption, *lows[1:], *highs[1:]] for row, lows, highs in zip(rows, low, high, strict=True)][1:]
     buffer = io.StringIO()
     # A spreadsheet would run a name that starts like a formula.
-    header = [re.sub(r"^[=+@-]", r"'\g<0>", cell) for cell in rows[0]]
-    csv.writer(buffer, lineterminator="\n").writerows([[*header, "Caption"], *([*row, caption] for row in rows[1:])])
+    header = [re.sub(r"^[=+@-]", r"'\g<0>", cell) for cell in header]
+    csv.writer(buffer, lineterminator="\n").writerows(map(printable, row) for row in [header, *body])
     return buffer.getvalue().rstrip()
 
 

@@ -1,6 +1,5 @@
 """A trained run, loaded and ready to classify."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,17 +11,18 @@ from PIL import Image
 from torch import Tensor, nn
 
 from tide_schema.errors import TideError
-from tide_schema.images import ImageFile
 from tide_train.data.encoder import Encoder
 from tide_train.data.views import ImageView
-from tide_train.inference.masking import Explanation, Masked, correct_by_masking, explain_class
+from tide_train.inference.masking import Masked, correct_by_masking, paper_evidence
+from tide_train.inference.pictures import as_files, from_0_to_255
 from tide_train.inference.reranking import recheck, weigh
-from tide_train.model.files import load_network, load_signatures
+from tide_train.model.decider import Explanation
+from tide_train.model.files import load_decider, load_network
 from tide_train.results import Correction
 from tide_train.runs import Run, open_run
 from tide_vision import Tokens, choose_device, inference_precision
 
-_ROUNDING = 1e-3
+WHOLE = "(whole picture)"
 _encoders: "WeakKeyDictionary[Classifier, tuple[object, Encoder]]" = WeakKeyDictionary()
 """Kept apart from the modules, since weights packed for 8 bits can be neither copied nor pickled."""
 
@@ -31,15 +31,18 @@ _encoders: "WeakKeyDictionary[Classifier, tuple[object, Encoder]]" = WeakKeyDict
 class Verdict:
     """One image's classes, without the batch axis: before correction, after it, and in each round of Algorithm 1.
 
-    `confidence` is the calibrated probability of the final class; `softmax` is the class head's own of it.
+    `rival` is the best-scoring other class. `confidence` is the calibrated probability of the final class, `unknown`
+    that of no known class, and `softmax` any class head's own of the final class.
     """
 
     first: Explanation
     final: Explanation
+    rival: Explanation
     rounds: list[Explanation]
     flagged: bool
     confidence: float
-    softmax: float
+    unknown: float
+    softmax: float | None
 
     @property
     def corrected(self) -> bool:
@@ -61,7 +64,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.run, self.info = run, run.info
         self.network = load_network(run, device)
-        self.signatures = load_signatures(run, self.network)
+        self.decider = load_decider(run, self.network)
         self.classes = [entry.name for entry in run.info.classes]
         self.concepts = [entry.kept for entry in run.info.classes]
         self.eval()
@@ -71,7 +74,11 @@ class Classifier(nn.Module):
 
         pixels: (batch, 3, image_size, image_size), as in torchvision: uint8 from 0 to 255, or float from 0 to 1.
         """
-        return self.signatures.evidence(self.network, self.network.backbone(_from_0_to_255(pixels))).scores
+        if pixels.ndim != 4 or pixels.shape[1] not in (1, 3):
+            raise TideError(
+                f"Pixels must be (batch, 3, height, width), not {tuple(pixels.shape)}. Use `unsqueeze` or `permute`."
+            )
+        return self.decider.evidence(self.network, self.network.backbone(from_0_to_255(pixels))).scores
 
     def encoder(self, cached: bool) -> Encoder:
         """An encoder of this backbone, which is made again once the weights change or move. Only frozen ones cache."""
@@ -86,28 +93,35 @@ class Classifier(nn.Module):
 
     @torch.no_grad()
     def classify(self, pictures: Sequence[Image.Image], correction: str = "safe") -> list[Verdict]:
-        """The verdicts on one batch of upright pictures of any size."""
+        """The verdicts on one batch of pictures of any size."""
         if not pictures:
             return []
-        views, encoder = [ImageView(_as_file(picture)) for picture in pictures], self.encoder(cached=False)
+        views, encoder = list(map(ImageView, as_files(pictures))), self.encoder(cached=False)
         return self.judge(encoder, views, encoder.encode(views), check_correction(correction))
 
     @torch.no_grad()
     def judge(
-        self, encoder: Encoder, views: Sequence[ImageView], features: Tokens, correction: Correction
+        self,
+        encoder: Encoder,
+        views: Sequence[ImageView],
+        features: Tokens,
+        correction: Correction,
+        truth: Sequence[str] = (),
     ) -> list[Verdict]:
-        """The verdicts on a batch of views, given their features. A correction may look at some of them again."""
-        network, signatures = self.network, self.signatures
-        evidence = signatures.evidence(network, features)
-        if correction == "safe" and signatures.corrects:
-            weighed = recheck(network, signatures, encoder, views, evidence)
+        """The verdicts on a batch of views, given their features. A correction may look at some of them again.
+
+        The `truth` changes no answer. Where it differs from the final class, it is the rival.
+        """
+        network, decider = self.network, self.decider
+        evidence = decider.evidence(network, features)
+        if correction == "safe" and decider.corrects:
+            weighed = recheck(network, decider, encoder, views, evidence)
         else:
-            weighed = weigh(network, signatures, evidence)
-        distances = signatures.saliency_distances(network, features) if correction == "paper" else weighed.distances
-        first = explain_class(network, features, evidence.scores.argmax(1), distances)
-        final = (
-            first if weighed.labels.equal(first.labels) else explain_class(network, features, weighed.labels, distances)
-        )
+            weighed = weigh(network, decider, evidence)
+        shown = paper_evidence(network, decider, features) if correction == "paper" else weighed.evidence
+        first = final = decider.explain(network, features, evidence.scores.argmax(1), shown)
+        if not weighed.labels.equal(first.labels):
+            final = decider.explain(network, features, weighed.labels, shown)
         outcome = Masked(weighed.flagged & (correction == "safe"), [[] for _ in views], [None for _ in views])
         if correction == "paper":
 
@@ -115,41 +129,47 @@ class Classifier(nn.Module):
                 return encoder.pixels([views[row] for row in rows])
 
             outcome = correct_by_masking(
-                network, signatures, self.info.recipe.masking, features, first, pixels_of, encoder.run
+                network, decider, self.info.recipe.masking, features, first, pixels_of, encoder.run
             )
         finals = [explanation or final.take(row) for row, explanation in enumerate(outcome.accepted)]
         labels = torch.stack([explanation.labels for explanation in finals])[:, None]
-        confidence = weighed.chances.gather(1, labels)[:, 0].tolist()
-        softmax = network.class_logits(features).softmax(1).gather(1, labels)[:, 0].tolist()
+        contenders = weighed.evidence.scores.clone()
+        for row, name in enumerate(truth):
+            if name in self.classes:
+                contenders[row, self.classes.index(name)] = torch.inf
+        rival = decider.explain(network, features, contenders.scatter(1, labels, -torch.inf).argmax(1), shown)
+        known = decider.known(weighed.evidence.scores)
+        confidence, unknown = (known * weighed.chances.gather(1, labels)[:, 0]).tolist(), (1 - known).tolist()
+        softmax = network.class_logits(features).softmax(1).gather(1, labels)[:, 0].tolist() if network.heads else []
         return [
-            Verdict(first.take(row), finals[row], outcome.rounds[row], doubted, confidence[row], softmax[row])
+            Verdict(
+                first=first.take(row),
+                final=finals[row],
+                rival=rival.take(row),
+                rounds=outcome.rounds[row],
+                flagged=doubted,
+                confidence=confidence[row],
+                unknown=unknown[row],
+                softmax=softmax[row] if softmax else None,
+            )
             for row, doubted in enumerate(outcome.flagged.tolist())
         ]
 
+    def contributions(self, explanation: Explanation) -> dict[str, float]:
+        """The terms of one image's score by name: each part's, and then `WHOLE`'s."""
+        *parts, whole = explanation.contributions.tolist()
+        return dict(zip(self.concepts[explanation.labels], parts, strict=False)) | {WHOLE: whole}
 
-def _from_0_to_255(pixels: Tensor) -> Tensor:
-    if pixels.ndim != 4 or pixels.shape[1] not in (1, 3):
-        raise TideError(
-            f"Pixels must be (batch, 3, height, width), not {tuple(pixels.shape)}. Use `unsqueeze` or `permute`."
-        )
-    if pixels.dtype == torch.uint8:
-        return pixels
-    full = 1 if pixels.is_floating_point() else 255
-    if not ((pixels >= -_ROUNDING) & (pixels <= full + _ROUNDING)).all():
-        raise TideError(
-            f"Pixels must be uint8 from 0 to 255 or floats from 0 to 1, and these are {pixels.dtype} from "
-            f"{pixels.min().item():.3g} to {pixels.max().item():.3g}. Divide floats by 255, clamp them after a "
-            "bicubic resize, and leave out Normalize: the model normalises its own input."
-        )
-    return pixels.float() * (255 / full)
+    def separation(self, verdict: Verdict) -> tuple[str, float]:
+        """The part on which the final class leads its rival most, and by how much. Without parts, it is `WHOLE`.
 
-
-def _as_file(picture: Image.Image) -> ImageFile:
-    """Deep samples and transparency are kept, for the one image loader to treat as it treats a file's."""
-    content = io.BytesIO()
-    mode = picture.mode if picture.mode[0] in "IF" else "RGBA" if picture.has_transparency_data else "RGB"
-    picture.convert(mode).save(content, "TIFF", compression="raw")
-    return ImageFile("picture", "", "", None, content.getvalue)
+        A part is set against the rival's part of that name. Those that the rival lacks share its other parts' sum.
+        """
+        ours, theirs = self.contributions(verdict.final), self.contributions(verdict.rival)
+        others = sum(value for name, value in theirs.items() if name not in ours)
+        unmatched = max(1, len(ours.keys() - theirs.keys()))
+        leads = {name: value - theirs.get(name, others / unmatched) for name, value in ours.items()}
+        return max(leads.items(), key=lambda lead: (lead[0] != WHOLE, lead[1]))
 
 
 def from_pretrained(ref: str | Path | Run, *, device: str | None = None) -> Classifier:

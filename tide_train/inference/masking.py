@@ -7,28 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tide_train.model.decider import Decider, Explanation
 from tide_train.model.network import Network
-from tide_train.model.signatures import Signatures
+from tide_train.model.signatures import Evidence
 from tide_train.recipes import Masking
 from tide_vision import Tokens
-
-
-class Explanation(NamedTuple):
-    """A class for each image of a batch, and where and how well that class's concepts were found.
-
-    labels: (batch,) long. distances: (batch, slot) in [0, 2], and saliency: (batch, slot, patch) in [0, 1], of those
-    classes' concepts. hidden: (batch, height, width) bool, or None if nothing was.
-    """
-
-    labels: Tensor
-    distances: Tensor
-    saliency: Tensor
-    hidden: Tensor | None = None
-
-    def take(self, rows: Tensor | int) -> "Explanation":
-        """Some of the batch, or one image without the batch axis."""
-        hidden = None if self.hidden is None else self.hidden[rows]
-        return Explanation(self.labels[rows], self.distances[rows], self.saliency[rows], hidden)
 
 
 class Masked(NamedTuple):
@@ -39,14 +22,14 @@ class Masked(NamedTuple):
     accepted: list[Explanation | None]
 
 
-def explain_class(network: Network, features: Tokens, labels: Tensor, distances: Tensor) -> Explanation:
-    """The explanation of one class of each image. distances: (batch, class, slot)."""
-    return Explanation(labels, distances[torch.arange(len(labels)), labels], network.concept_saliency(features, labels))
+def paper_evidence(network: Network, decider: Decider, features: Tokens) -> Evidence:
+    """The scores, with the distances of Algorithm 1."""
+    return decider.evidence(network, features)._replace(distances=decider.paper_distances(network, features))
 
 
 def correct_by_masking(
     network: Network,
-    signatures: Signatures,
+    decider: Decider,
     settings: Masking,
     features: Tokens,
     first: Explanation,
@@ -61,7 +44,7 @@ def correct_by_masking(
     rows, backbone = flagged.nonzero()[:, 0], network.backbone
     pixels = pixels_of(rows.tolist()).to(rows.device)
     hidden = torch.zeros_like(pixels[:, 0], dtype=torch.bool)
-    saliency = network.class_saliency(features.take(rows), first.labels[rows])
+    saliency = decider.class_saliency(network, features.take(rows), first.labels[rows])
     for number in range(settings.rounds):
         grid = saliency.unflatten(1, (1, backbone.side, backbone.side))
         region = F.interpolate(grid, pixels.shape[2:], mode="bilinear")[:, 0] >= settings.threshold
@@ -72,15 +55,15 @@ def correct_by_masking(
             break
         # The mean colour is what the network sees as zero.
         seen = encode(torch.where(hidden[:, None], backbone.mean, pixels))
-        labels = signatures.evidence(network, seen).scores.argmax(1)
-        distances = signatures.saliency_distances(network, seen)
-        explanation = explain_class(network, seen, labels, distances)._replace(hidden=hidden)
+        evidence = paper_evidence(network, decider, seen)
+        labels = evidence.scores.argmax(1)
+        explanation = decider.explain(network, seen, labels, evidence)._replace(hidden=hidden)
         verified = ((explanation.distances <= settings.delta) & network.filled[labels]).any(1)
         for index, (row, stands) in enumerate(zip(rows.tolist(), verified.tolist(), strict=True)):
             result.rounds[row].append(explanation.take(index))
             result.accepted[row] = explanation.take(index) if stands else None
         if verified.all():
             break
-        saliency = network.class_saliency(seen, labels)[~verified]
+        saliency = decider.class_saliency(network, seen, labels)[~verified]
         rows, pixels, hidden = rows[~verified], pixels[~verified], hidden[~verified]
     return result

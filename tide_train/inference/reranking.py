@@ -8,8 +8,9 @@ from torch import Tensor
 
 from tide_train.data.encoder import Encoder
 from tide_train.data.views import CLOSER, MIRRORED, UPSIDE_DOWN, ImageView
+from tide_train.model.decider import Decider
 from tide_train.model.network import Network
-from tide_train.model.signatures import Evidence, Signatures
+from tide_train.model.signatures import Evidence
 
 CANDIDATES = 5
 
@@ -38,45 +39,45 @@ def rerank(first: Tensor, chances: Tensor, verified: Tensor, odds: float = 1) ->
 
 
 class Rechecked(NamedTuple):
-    """labels: (batch,) long. flagged: (batch,) bool. chances: (batch, class). distances: (batch, class, slot)."""
+    """labels: (batch,) long. flagged: (batch,) bool. chances: (batch, class), if the picture is of any class."""
 
     labels: Tensor
     flagged: Tensor
     chances: Tensor
-    distances: Tensor
+    evidence: Evidence
 
 
-def weigh(network: Network, signatures: Signatures, evidence: Evidence) -> Rechecked:
+def weigh(network: Network, decider: Decider, evidence: Evidence) -> Rechecked:
     """The first class, and whether it is doubted."""
     first = evidence.scores.argmax(1)
     verified = verification(first, evidence.distances, network.filled)
-    chances = probabilities(evidence.scores, verified, signatures.calibration)
+    chances = probabilities(evidence.scores, verified, decider.calibration)
     own, rival = chances.gather(1, first[:, None])[:, 0], chances.scatter(1, first[:, None], 0).amax(1)
-    return Rechecked(first, own < signatures.recheck.doubt * (own + rival), chances, evidence.distances)
+    return Rechecked(first, own < decider.recheck.doubt * (own + rival), chances, evidence)
 
 
 def recheck(
-    network: Network, signatures: Signatures, encoder: Encoder, views: Sequence[ImageView], evidence: Evidence
+    network: Network, decider: Decider, encoder: Encoder, views: Sequence[ImageView], evidence: Evidence
 ) -> Rechecked:
     """Correct a batch, given the `evidence` of its `views` as they are."""
-    before, settings = weigh(network, signatures, evidence), signatures.recheck
+    before, settings = weigh(network, decider, evidence), decider.recheck
     rows = before.flagged.nonzero()[:, 0]
     if not len(rows):
         return before
     weights = {MIRRORED: settings.mirrored, CLOSER: settings.closer, UPSIDE_DOWN: -settings.upside_down}
-    scores, distances = evidence.scores[rows], evidence.distances[rows]
+    contributions, distances = evidence.contributions[rows], evidence.distances[rows]
     for augmentation, weight in weights.items():
         if weight:
             again = [views[row]._replace(augmentation=augmentation) for row in rows.tolist()]
-            seen = signatures.evidence(network, encoder.encode(again))
-            scores, distances = scores + weight * seen.scores, distances + weight * seen.distances
+            seen = decider.evidence(network, encoder.encode(again))
+            contributions, distances = contributions + weight * seen.contributions, distances + weight * seen.distances
     total = 1 + sum(weights.values())
-    scores, distances, first = scores / total, (distances / total).clamp(0, 2), before.labels[rows]
-    verified = verification(first, distances, network.filled)
-    chances = probabilities(scores, verified, signatures.calibration)
+    mean, first = Evidence(contributions / total, (distances / total).clamp(0, 2)), before.labels[rows]
+    verified = verification(first, mean.distances, network.filled)
+    chances = probabilities(mean.scores, verified, decider.calibration)
     return Rechecked(
         before.labels.index_copy(0, rows, rerank(first, chances, verified, settings.odds)),
         before.flagged,
         before.chances.index_copy(0, rows, chances),
-        before.distances.index_copy(0, rows, distances),
+        Evidence(*(old.index_copy(0, rows, new) for old, new in zip(evidence, mean, strict=True))),
     )

@@ -9,9 +9,10 @@ from torch import nn
 
 from tide_schema.errors import TideError
 from tide_train import runs
-from tide_train.migration import upgrade_tensor_name
+from tide_train.migration import upgrade_tensors
+from tide_train.model.decider import Decider
 from tide_train.model.network import Network
-from tide_train.model.signatures import Evidence, Signatures
+from tide_train.model.signatures import Evidence
 from tide_train.runs import Run, RunInfo
 from tide_vision import Tokens, build_backbone
 
@@ -29,7 +30,7 @@ def load_network(run: Run, device: torch.device) -> Network:
         raise TideError(f"{run.folder / runs.WEIGHTS} is damaged or from another run. Copy or download the run again.")
     with torch.random.fork_rng(devices=[]):
         backbone = build_backbone(info.backbone, info.recipe.image_size, empty=True)
-        network = Network(backbone, [entry.kept for entry in info.classes], info.recipe)
+        network = Network(backbone, [entry.kept for entry in info.classes], info.recipe, info.families, info.heads)
     try:
         network.load_state_dict(load(content), assign=True)
     except (RuntimeError, SafetensorError) as error:
@@ -37,31 +38,32 @@ def load_network(run: Run, device: torch.device) -> Network:
     return network.to(device).eval()
 
 
-class _VerifiedBySaliency(Signatures):
-    """Those of a run of format 1 whose `decision` gave the scores but not the distances."""
+class _VerifiedBySaliency(Decider):
+    """That of a run of format 1 whose `decision` gave the scores but not the distances."""
 
     def evidence(self, network: Network, features: Tokens) -> Evidence:
-        return super().evidence(network, features)._replace(distances=self.saliency_distances(network, features))
+        return super().evidence(network, features)._replace(distances=self.paper_distances(network, features))
 
 
-def blank_signatures(info: RunInfo, network: Network) -> Signatures:
-    """A run's signatures, still to be loaded or made."""
-    return (_VerifiedBySaliency if info.format_1.verified_by_saliency else Signatures)(network, info.recipe)
+def blank_decider(info: RunInfo, network: Network) -> Decider:
+    """A run's decider, whose signatures are still to be loaded or made."""
+    return (_VerifiedBySaliency if info.format_1.verified_by_saliency else Decider)(network, info.recipe, info.families)
 
 
-def load_signatures(run: Run, network: Network) -> Signatures:
-    """A run's signatures, verified, on the network's device."""
-    path, signatures = run.folder / runs.SIGNATURES, blank_signatures(run.info, network)
+def load_decider(run: Run, network: Network) -> Decider:
+    """A run's decider, verified, on the network's device."""
+    path, decider = run.folder / runs.SIGNATURES, blank_decider(run.info, network)
     fault = TideError(f"{path} is damaged or from another run. Copy it again, or redo it with `tide-train sign`.")
     try:
         with safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             if (file.metadata() or {}).get("seal") != _seal(tensors, run.info.weights_sha256):
                 raise fault
-        signatures.load_state_dict({upgrade_tensor_name(name): tensor for name, tensor in tensors.items()})
+        old = run.info.format_version == 1
+        decider.load_state_dict(upgrade_tensors(tensors, decider.state_dict()) if old else tensors)
     except (RuntimeError, SafetensorError) as error:
         raise fault from error
-    return signatures
+    return decider
 
 
 def _seal(tensors: dict[str, torch.Tensor], weights_sha256: str) -> str:

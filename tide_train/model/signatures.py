@@ -1,23 +1,34 @@
-"""What is kept of the source after training: the signatures, and how far to trust them."""
+"""A classifier made of parts: a locator finds each part, and each class's signature judges what was found."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tide_train.model.network import Network, to_peak
-from tide_train.recipes import Recipe
+from tide_train.model.concepts import number_concepts, pool, to_peak
+from tide_train.model.moments import Moments
+from tide_train.recipes import Decision
 from tide_vision import Tokens
 
 _SCALE = 30  # Brings cosines to about the range of logits, which calibration then adjusts.
 
 
 class Evidence(NamedTuple):
-    """scores: (batch, class), which decide before any correction. distances: (batch, class, slot) in [0, 2]."""
+    """What speaks for each class.
 
-    scores: Tensor
+    contributions: (batch, class, slot + 1), that of each of the class's parts and, last, of the whole picture.
+    distances: (batch, class, slot) in [0, 2], from each part to its signature. Padding adds 0, at a distance of 1.
+    """
+
+    contributions: Tensor
     distances: Tensor
+
+    @property
+    def scores(self) -> Tensor:
+        """(batch, class), which decide before any correction."""
+        return self.contributions.sum(2)
 
 
 class Means(nn.Module):
@@ -40,56 +51,112 @@ class Means(nn.Module):
         """(..., channel): unit vectors in which the directions that vary within a mean count less."""
         return F.normalize(centred @ self.whitening, dim=-1)
 
-
-def whole(features: Tokens) -> Tensor:
-    """(batch, channel): the CLS token, or else the mean patch."""
-    return features.token if features.token.shape[1] else features.patches.mean(1)
+    def fill(self, moments: Moments, centre: Tensor, shrinkage: float) -> None:
+        """Take the means of some moments, and whiten by their covariance."""
+        values, axes = torch.linalg.eigh(moments.covariance(centre, shrinkage))
+        self.centre.copy_(centre)
+        self.means.copy_(moments.means - centre)
+        self.whitening.copy_(axes * values.clamp(min=1e-6).rsqrt() @ axes.T)
 
 
 class Signatures(nn.Module):
-    """The source's mean features, which score and verify an image's classes.
+    """Scores classes by their parts, on any backbone's features. It is fitted in one pass, with no gradient steps.
 
-    concepts: (concept, channel), equation 6 as the paper has it, for Algorithm 1.
-    parts, wholes: for a recipe with a `decision`, a mean for each slot that is `scored`, (class, slot) bool, and for
-        each class. A class without concepts has the whole picture as its one part.
-    calibration: (2,), the weights of a class's score and of its verification in the confidence.
-    corrects: () bool, false if the safe correction did harm on held-out images.
+        signatures = Signatures([["snout", "ears"], ["trunk", "tusks", "ears"]], channels=384)
+        for patches, labels, maps in batches:
+            signatures.update(patches, labels, maps)
+        signatures.compute()
+        scores = signatures(patches).scores  # Gradients reach the patches.
+
+    `concepts` names each class's parts, and a class without any has the whole picture as its one part. The classes
+    of one of `families` share a locator for each part. Features are `Tokens`, or patches of (batch, patch, channel).
+
+    locators: (locator, channel). parts: a signature for each part of each class. wholes: one for each class.
     """
 
-    def __init__(self, network: Network, recipe: Recipe) -> None:
+    def __init__(
+        self,
+        concepts: Sequence[Sequence[str]],
+        channels: int,
+        families: Sequence[str | None] = (),
+        decision: Decision | None = None,
+    ) -> None:
         super().__init__()
-        self.decision, self.recheck = recipe.decision, recipe.recheck
-        self.concepts = nn.Buffer(torch.zeros_like(network.concept_head.weight))
-        self.calibration = nn.Buffer(torch.tensor([1.0, 0.0]))
-        self.corrects = nn.Buffer(torch.tensor(False))
-        if self.decision:
-            self.scored = nn.Buffer(network.filled.clone(), persistent=False)
-            self.scored[:, 0] = True
-            self.parts = Means(int(self.scored.sum()), network.backbone.channels)
-            self.wholes = Means(len(self.scored), network.backbone.channels)
-        self.to(self.concepts.device)
+        self.decision = decision or Decision()
+        parts = [names or [""] for names in concepts]
+        located, signed = number_concepts(parts, families), number_concepts(parts)
+        self.locator_of = nn.Buffer(located.row_of, persistent=False)
+        self.signature_of = nn.Buffer(signed.row_of, persistent=False)
+        self.scored = nn.Buffer(signed.filled, persistent=False)
+        self.filled = nn.Buffer(number_concepts(concepts).filled, persistent=False)
+        self.locators = nn.Buffer(torch.zeros(len(located.names), channels))
+        self.parts, self.wholes = Means(len(signed.names), channels), Means(len(concepts), channels)
+        self._seen: _Seen | None = None
 
-    def evidence(self, network: Network, features: Tokens) -> Evidence:
-        """Each class looks for its own parts, and is scored on what it finds. The distance of padding is 1.
+    def forward(self, features: Tokens | Tensor) -> Evidence:
+        """Each locator takes a weighted mean of the patches, which is compared with each signature of its part."""
+        parts, wholes, decision = self.parts, self.wholes, self.decision
+        patches = parts.centred(_patches(features))
+        found = parts.whitened(self._attention(self.locators, patches) @ patches)
+        cosines = (found[:, self.locator_of] * parts.whitened(parts.means)[self.signature_of]).sum(3)
+        by_part = decision.concepts * cosines * self.scored / self.scored.sum(1, keepdim=True)
+        by_whole = wholes.whitened(wholes.centred(_whole(features))) @ wholes.whitened(wholes.means).T
+        rest = decision.centroid * by_whole + (by_part * ~self.filled).sum(2)
+        contributions = _SCALE * torch.cat([by_part * self.filled, rest[..., None]], 2)
+        return Evidence(contributions, (1 - cosines * self.filled).clamp(0, 2))
 
-        Without a `decision`, the class head gives the scores, and Algorithm 1 the distances.
-        """
-        logits, decision = network.class_logits(features), self.decision
-        if decision is None:
-            return Evidence(logits, self.saliency_distances(network, features))
-        parts, wholes = self.parts, self.wholes
-        patches = parts.centred(features.patches)
-        likeness = F.normalize(parts.means, dim=1) @ F.normalize(patches, dim=2).mT
-        found = (likeness / decision.temperature).softmax(2) @ patches
-        cosines = logits.new_zeros(len(logits), *self.scored.shape)
-        cosines[:, self.scored] = (parts.whitened(found) * parts.whitened(parts.means)).sum(2)
-        by_parts = cosines.sum(2) / self.scored.sum(1)
-        by_whole = wholes.whitened(wholes.centred(whole(features))) @ wholes.whitened(wholes.means).T
-        scores = _SCALE * (decision.concepts * by_parts + decision.centroid * by_whole) + decision.head * logits
-        return Evidence(scores, (1 - cosines).clamp(0, 2).where(network.filled, 1))
+    def locate(self, features: Tokens | Tensor, labels: Tensor) -> Tensor:
+        """The weights that the parts of each image's class are read with: (batch, slot, patch), with a peak of 1."""
+        attention = self._attention(self.locators[self.locator_of[labels]], self.parts.centred(_patches(features)))
+        return to_peak(attention) * self.filled[labels][..., None]
 
-    def saliency_distances(self, network: Network, features: Tokens) -> Tensor:
-        """Lines 4 and 5 of Algorithm 1, for every class. Returns (batch, class, slot) in [0, 2]; padding is 1."""
-        found = network.concept_features(features, to_peak(network.concept_head.weight @ features.patches.mT))
-        distances = (1 - F.cosine_similarity(found, self.concepts, dim=2)).clamp(0, 2)
-        return distances[:, network.concept_of].where(network.filled, 1)
+    def _attention(self, locators: Tensor, centred: Tensor) -> Tensor:
+        return (locators @ F.normalize(centred, dim=2).mT / self.decision.temperature).softmax(2)
+
+    @torch.no_grad()
+    def update(self, features: Tokens | Tensor, labels: Tensor, maps: Tensor, weights: Tensor | None = None) -> None:
+        """Learn from a batch. labels: (batch,) long. maps: (batch, slot, patch) in [0, 1]. weights: (batch,)."""
+        (classes, channels), patches = self.wholes.means.shape, F.normalize(_patches(features).float(), dim=2)
+        if self._seen is None:
+            self._seen = _Seen(*(Moments(count, channels) for count in (len(self.parts.means), classes, classes, 1)))
+        seen, weights = self._seen, patches.new_ones(len(labels)) if weights is None else weights
+        maps = maps.float().where(self.filled[labels, :, None], self.scored[labels, :, None].float())
+        image, slot = maps.any(2).nonzero().T
+        seen.parts.add(pool(patches, maps)[image, slot], self.signature_of[labels[image], slot], weights[image])
+        seen.wholes.add(F.normalize(_whole(features).float(), dim=1), labels, weights)
+        seen.mean_patches.add(patches.mean(1), labels, weights)
+        each = weights.repeat_interleave(patches.shape[1])
+        seen.patches.add(patches.flatten(0, 1), torch.zeros_like(each, dtype=torch.long), each)
+
+    def compute(self) -> None:
+        """Set the signatures and the locators from all that `update` saw since the last call."""
+        if (seen := self._seen) is None:
+            raise RuntimeError("There is nothing to compute the signatures from. Call `update` first.")
+        shrinkage, centre = self.decision.shrinkage, seen.mean_patches.means.mean(0)
+        self.parts.fill(seen.parts, centre, shrinkage)
+        self.wholes.fill(seen.wholes, seen.wholes.means.mean(0), shrinkage)
+        # Ridge regression from patches to maps: the least-squares answer to equation 3, scaled to respond with 1 to
+        # the mean patch under the maps.
+        under_maps = torch.zeros(self.locators.shape, dtype=torch.float64).index_add_(
+            0, self.locator_of[self.scored].cpu(), (seen.parts.means - centre) * seen.parts.weights
+        )
+        under_maps = F.normalize(under_maps, dim=1)
+        locators = torch.linalg.solve(seen.patches.covariance(centre, shrinkage), under_maps.T).T
+        self.locators.copy_(locators / (locators * under_maps).sum(1, keepdim=True).clamp(min=1e-9))
+        self._seen = None
+
+
+class _Seen(NamedTuple):
+    parts: Moments
+    wholes: Moments
+    mean_patches: Moments
+    patches: Moments
+
+
+def _patches(features: Tokens | Tensor) -> Tensor:
+    return features.patches if isinstance(features, Tokens) else features
+
+
+def _whole(features: Tokens | Tensor) -> Tensor:
+    """(batch, channel): the CLS token, or else the mean patch."""
+    return features.token if isinstance(features, Tokens) and features.token.shape[1] else _patches(features).mean(1)

@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from accelerate import Accelerator
@@ -26,8 +27,14 @@ from tide_train.model.network import Network
 from tide_train.recipes import Recipe
 from tide_train.runs import ClassInfo, ConceptInfo, Locations, Run, RunInfo, SetInfo
 from tide_train.training import workspace
-from tide_train.training.selection import centre_class_head, overlap_sums, select_concepts, selection_steps
-from tide_train.training.sign import make_signatures
+from tide_train.training.selection import (
+    centre_class_head,
+    overlap_sums,
+    select_concepts,
+    selection_steps,
+    visible_concepts,
+)
+from tide_train.training.sign import make_decider
 from tide_train.training.trainer import Trainer, new_accelerator
 from tide_vision import Backbone, choose_device, load_backbone
 
@@ -52,6 +59,8 @@ def fit(
     Call it again with the same arguments to resume. `tracker` names one of Accelerate's, such as `tensorboard`.
     """
     chosen, folder = recipes.recipe(recipe, backbone=backbone, steps=steps, image_size=image_size), Path(out)
+    if steps is not None and not chosen.trains:
+        log.info(f"The recipe {chosen.name} is fitted in one pass, so --steps changes nothing.")
     if not 0 <= seed < 2**32:
         raise TideError(f"--seed must be from 0 to {2**32 - 1}.")
     workspace.check_free(folder, overwrite)
@@ -82,15 +91,20 @@ def fit(
             frozen = job.cache_features(first) if chosen.frozen else None
             concepts = job.select(first, frozen)
             kept = [[concept.name for concept in each if concept.kept] for each in concepts]
-            trainer = job.train(first if frozen else job.backbone(), frozen, kept, job.recipe, "Training")
+            trained = job.train(first if frozen else job.backbone(), frozen, kept, job.recipe, "Training")
             if main:
                 _write(
-                    folder, annotations, data, job, concepts, trainer, frozen or job.encoder(trainer.network.backbone)
+                    folder, annotations, data, job, concepts, trained, frozen or job.encoder(trained.network.backbone)
                 )
     for each in accelerator.trackers:
         each.finish()
     accelerator.wait_for_everyone()
     return runs.open_run(folder)
+
+
+class _Trained(NamedTuple):
+    network: Network
+    history: list[dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -134,14 +148,20 @@ class _Job:
 
     def train(
         self, backbone: Backbone, frozen: Encoder | None, concepts: list[list[str]], recipe: Recipe, stage: str
-    ) -> Trainer:
+    ) -> _Trained:
         accelerator = self.accelerator
         torch.manual_seed(self.seed)
-        network = Network(backbone, concepts, recipe).to(self.device)
+        network = Network(backbone, concepts, recipe, self.source.families, recipe.heads).to(self.device)
+        if recipe.linear_probe:
+            from tide_train.training.probe import fit_probe
+
+            fit_probe(network, frozen or self.encoder(backbone), self.source.train)
+        if not recipe.trains:
+            return _Trained(network.eval(), [])
         place = accelerator.process_index, accelerator.num_processes
         trainer = Trainer(network, recipe, accelerator, self.work / f"{stage.lower()}.safetensors")
         trainer.run(BatchLoader(self.source.train, network, frozen, recipe, self.seed, *place), self.seed, stage)
-        return trainer
+        return _Trained(network, trainer.history)
 
     def select(self, backbone: Backbone, frozen: Encoder | None) -> list[list[ConceptInfo]]:
         """Train a plain classifier, and keep the concepts that it looks at."""
@@ -149,6 +169,8 @@ class _Job:
         none: list[list] = [[] for _ in concepts]
         if not (recipe.uses_concepts and any(concepts)):
             return none
+        if not recipe.trains:
+            return visible_concepts(self.source)
         plain = recipes.recipe(recipe, steps=selection_steps(recipe, len(concepts))).edited(
             views=(), losses={"label": 1, "concept": 0, "saliency": 0, "contrast": 0}
         )
@@ -180,10 +202,10 @@ def _write(
     data: str | Path | None,
     job: _Job,
     concepts: list[list[ConceptInfo]],
-    trainer: Trainer,
+    trained: _Trained,
     encoder: Encoder,
 ) -> None:
-    manifest, source, network = annotations.manifest, job.source, trainer.network
+    manifest, source, network = annotations.manifest, job.source, trained.network
     weights, counts = serialise(network), Counter(example.label for example in source.train)
     info = RunInfo(
         format=runs.FORMAT_NAME,
@@ -204,7 +226,11 @@ def _write(
         sources=source.domains,
         borrowed={name: taken for name in source.domains if (taken := annotations.domain_entry(name).borrowed)},
         own_exemplars=count_own_exemplars(annotations),
-        classes=[ClassInfo(name=name, images=counts[n], concepts=concepts[n]) for n, name in enumerate(source.classes)],
+        drawings=len({drawing.exemplar for drawing in source.drawings}),
+        classes=[
+            ClassInfo(name=name, images=counts[n], concepts=concepts[n], family=source.families[n])
+            for n, name in enumerate(source.classes)
+        ],
         missing_classes=source.missing_classes,
         held_out=len(source.held_out),
         split_id=source.split_id,
@@ -216,8 +242,8 @@ def _write(
     files: dict[str, bytes | str] = {
         runs.INFO: info.as_file(),
         runs.WEIGHTS: weights,
-        runs.SIGNATURES: serialise(make_signatures(network, encoder, source, info), info.weights_sha256),
-        runs.HISTORY: json.dumps(trainer.history),
+        runs.SIGNATURES: serialise(make_decider(network, encoder, source, info), info.weights_sha256),
+        runs.HISTORY: json.dumps(trained.history),
         runs.LOCATIONS: json.dumps(locations.model_dump()),
     }
     workspace.finish(folder, files)

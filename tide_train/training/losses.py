@@ -1,4 +1,7 @@
-"""The paper's loss terms, each a mean over the batch."""
+"""The loss terms of TIDE (Agarwal, Karanam and Gandhi, arXiv:2411.16788), each a mean over the batch.
+
+They are plain functions of tensors, for any training loop: `loss += saliency_loss(saliency, maps, maps.any(2))`.
+"""
 
 import torch
 import torch.nn.functional as F

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 
 import torch
 from torch import Tensor
 
 from tide_train.data.encoder import Encoder
-from tide_train.data.source import Example, labels_and_maps
+from tide_train.data.source import Example, Source, labels_and_maps
 from tide_train.data.views import ImageView
 from tide_train.model.network import Network
 from tide_train.recipes import Recipe
@@ -39,6 +40,18 @@ def overlap_sums(
         covered = overlap(classifier.class_saliency(features, labels)[:, None], maps)
         sums.index_add_(0, labels, torch.stack([covered, maps.any(2)], 2))
     return sums
+
+
+def visible_concepts(source: Source) -> list[list[ConceptInfo]]:
+    """Without a classifier to judge them, every concept is kept that some training picture shows."""
+    unseen = [set(names) for names in source.concepts]
+    for picture in source.pictures:
+        if names := list(unseen[picture.label]):
+            unseen[picture.label] -= set(compress(names, picture.maps(names, len(names), 1)[0].flatten()))
+    return [
+        [ConceptInfo(name=name, overlap=None, kept=name not in absent) for name in names]
+        for names, absent in zip(source.concepts, unseen, strict=True)
+    ]
 
 
 def select_concepts(sums: Tensor, concepts: Sequence[Sequence[str]], threshold: float) -> list[list[ConceptInfo]]:

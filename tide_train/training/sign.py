@@ -11,13 +11,12 @@ from tide_train import runs
 from tide_train.data.encoder import Encoder
 from tide_train.data.origin import data_of, set_of, source_of
 from tide_train.data.source import Source, labels_and_maps
-from tide_train.data.views import ImageView
-from tide_train.model.files import blank_signatures, load_network, serialise
+from tide_train.model.decider import Decider
+from tide_train.model.files import blank_decider, load_network, serialise
+from tide_train.model.moments import Moments
 from tide_train.model.network import Network
-from tide_train.model.signatures import Signatures
 from tide_train.runs import Run, RunInfo
 from tide_train.training.calibration import calibrate
-from tide_train.training.moments import SignatureMoments
 from tide_train.training.workspace import check_free
 from tide_vision import choose_device
 
@@ -45,7 +44,7 @@ def sign(
     source = source_of(run, annotations, data_of(run, data))
     network = load_network(run, choose_device(device))
     encoder = Encoder(network.backbone, info.recipe.image_size, cached=info.recipe.frozen)
-    content = serialise(make_signatures(network, encoder, source, info), info.weights_sha256)
+    content = serialise(make_decider(network, encoder, source, info), info.weights_sha256)
 
     folder = run.folder if out is None else Path(out)
     if out is not None:
@@ -62,13 +61,23 @@ def sign(
 
 
 @torch.no_grad()
-def make_signatures(network: Network, encoder: Encoder, source: Source, info: RunInfo) -> Signatures:
-    """Average each concept's features over the training images that show it, then calibrate on held-out images."""
-    signatures = blank_signatures(info, network)
-    moments = SignatureMoments(network, signatures)
-    examples = [example for example in source.train if signatures.decision or network.concepts[example.label]]
-    for rows, features in encoder.stream([ImageView(example.file) for example in examples], "Signing"):
-        moments.add(features, *labels_and_maps(examples[rows], network.concepts, network.backbone.side, encoder.device))
-    moments.fill()
-    calibrate(network, signatures, encoder, source.held_out)
-    return signatures
+def make_decider(network: Network, encoder: Encoder, source: Source, info: RunInfo) -> Decider:
+    """Average each concept's features over the training pictures that show it, then calibrate on held-out images."""
+    decider, side = blank_decider(info, network), network.backbone.side
+    signatures, concepts = decider.signatures, Moments(len(network.name_of), network.backbone.channels)
+    examples = [each for each in source.pictures if signatures or network.concepts[each.label]]
+    for rows, features in encoder.stream([example.view for example in examples], "Signing"):
+        labels, maps = labels_and_maps(examples[rows], network.concepts, side, encoder.device)
+        weights = maps.new_tensor([example.weight for example in examples[rows]])
+        if signatures:
+            signatures.update(features, labels, maps, weights)
+        if network.heads:
+            image, slot = maps.any(2).nonzero().T
+            found = network.concept_features(features, maps)[image, slot]
+            concepts.add(found, network.concept_of[labels[image], slot], weights[image])
+    if signatures:
+        signatures.compute()
+    if network.heads:
+        decider.concepts.copy_(concepts.means)
+    calibrate(network, decider, encoder, source.held_out)
+    return decider

@@ -1,3 +1,0 @@
-extends: frozen
-name: no-centroid
-decision: {centroid: 0}

@@ -1,3 +1,0 @@
-extends: frozen
-name: no-concept-loss
-losses: {concept: 0}

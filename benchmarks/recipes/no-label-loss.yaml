@@ -1,3 +1,0 @@
-extends: frozen
-name: no-label-loss
-losses: {label: 0}

@@ -1,3 +1,0 @@
-extends: frozen
-name: no-saliency-loss
-losses: {saliency: 0}

@@ -1,3 +1,0 @@
-extends: frozen
-name: no-signatures
-decision: {concepts: 0}
