@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from tests.train.tiny import DEFAULT, TUNED, differing, tensors
 from tide_schema import TideError, open_set
 from tide_schema.images import identify, sample
 from tide_train import benchmark, export, fit, from_pretrained, open_run, predict
+from tide_train.data.drawings import read_drawings
 from tide_train.data.source import read_source
 from tide_train.inference.classifier import WHOLE
 from tide_train.inference.examples import TrainingExamples
@@ -129,6 +131,8 @@ def test_drawings_are_trained_on_and_every_result_says_so(sample_set, default_ru
     assert [each.label for each in source.drawings] == [0, 0, 1, 1], "one that serves two classes is left out"
     assert 2 * plain.weight / (2 * plain.weight + 7) == pytest.approx(DEFAULT.drawings)
     assert (plain.maps(["door"], 1, 7)[0][..., ::-1] == mirrored.maps(["door"], 1, 7)[0]).all()
+    only_cars = read_drawings(annotations, source.classes, Counter(range(4)), 0.2, {"car": set(sample.CONCEPTS["car"])})
+    assert [each.label for each in only_cars] == [0, 0], "drawings that served no source image are left out"
     table = benchmark(annotations, out=tmp_path, recipe=DEFAULT, source="cartoon", limit=2, report=False)
     run = open_run(tmp_path / "small-test_resnet/cartoon-0")
     assert all("2 of the set's drawings" in str(text) for text in (run, run.evaluation, table))

@@ -1,7 +1,7 @@
 """A set's drawn exemplars as further training pictures. They belong to no domain, so any source may use them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,11 +31,16 @@ class Drawing:
 
 
 def read_drawings(
-    annotations: AnnotationSet, classes: Sequence[str], images: Counter[int], share: float
+    annotations: AnnotationSet,
+    classes: Sequence[str],
+    images: Counter[int],
+    share: float,
+    mapped: Mapping[str, set[str]],
 ) -> list[Drawing]:
     """The drawings of `classes`, weighted to make up `share` of each class, whose `images` are counted by label.
 
-    A drawing that serves several classes, as a family's does, shows none of them in particular, and is left out.
+    A drawing that serves several classes, as a family's does, shows none of them in particular, and is left out. So is
+    one whose concepts are not `mapped` in the source's images of its class: it is in the set for a target's sake.
     """
     if not share:
         return []
@@ -45,7 +50,11 @@ def read_drawings(
     for exemplar in generated:
         owners[exemplar.sha256].add(exemplar.label)
     for exemplar in generated:
-        if len(owners[exemplar.sha256]) == 1 and exemplar.label not in in_family:
+        if (
+            len(owners[exemplar.sha256]) == 1
+            and exemplar.label not in in_family
+            and exemplar.marks.keys() <= mapped.get(exemplar.label, set())
+        ):
             drawn[exemplar.label].append(exemplar)
     drawings = []
     for label, name in enumerate(classes):

@@ -122,6 +122,10 @@ def read_source(
         Example(file, numbers[record.label], tables[record.domain], row)
         for file, (record, row) in zip(files, train + held_out, strict=True)
     ]
+    mapped = defaultdict[str, set[str]](set)
+    for table in tables.values():
+        for row in table.table.select(["label", "concepts"]).to_pylist():
+            mapped[row["label"]].update(row["concepts"])
     counts = Counter(example.label for example in examples[: len(train)])
     return Source(
         domains=list(domains),
@@ -131,7 +135,7 @@ def read_source(
         missing_classes=[entry.name for entry in annotations.classes if entry.name not in seen],
         train=examples[: len(train)],
         held_out=examples[len(train) :],
-        drawings=read_drawings(annotations, list(numbers), counts, recipe.drawings if recipe.decision else 0),
+        drawings=read_drawings(annotations, list(numbers), counts, recipe.drawings if recipe.decision else 0, mapped),
     )
 
 
