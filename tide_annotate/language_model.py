@@ -85,7 +85,7 @@ def ask(questions: Mapping[str, Question[T]], model: str | None, subject: str) -
     """Each class's answer, from the cache or else the model. With no model set up, only cached answers are given."""
     model, (key, address), cache = model or DEFAULT_MODEL, _server(), cache_folder("answers")
     paths = {label: cache / f"{json_id([address.rstrip('/'), model, q.prompt])}.json" for label, q in questions.items()}
-    found, failures = {}, {}
+    found, failures = {}, dict[str, str]()
     for label, path in paths.items():
         with suppress(OSError, ValidationError, BadAnswer):
             reply = _Reply.model_validate_json(path.read_bytes())
