@@ -41,9 +41,9 @@ def main(folder: Path) -> None:
         for path in sorted((UNSEEN / label).glob("*.svg")):
             (folder / "images" / label / f"{path.stem}.png").write_bytes(render(path.read_bytes()).picture)
     built = open_set(tide_annotate.build(folder / "images", out=folder / "set"))
-    figure = plt.figure(figsize=(12, 3.5), layout="constrained")
+    figure = plt.figure(figsize=(12, 2.9), layout="constrained")
     titles = ("In: images, with class names", "TIDE's own drawing, with its parts", "Out: a map of every part")
-    blocks = figure.subfigures(1, 3, width_ratios=(3, 2, 3.8), wspace=0.03)
+    blocks = figure.subfigures(1, 3, width_ratios=(3, 2, 3.8), wspace=0.12)
     given, drawn, made = (block.subplots(len(CLASSES), count) for block, count in zip(blocks, (3, 2, 3), strict=True))
     for block, title in zip(blocks, titles, strict=True):
         block.suptitle(title)
@@ -53,7 +53,7 @@ def main(folder: Path) -> None:
         panel(drawn[row, 0], picture, {}, entry.concepts)
         panel(drawn[row, 1], picture, marks, entry.concepts)
         annotations = [found for found in built.domain("images") if found.image.label == entry.name]
-        for column, found in enumerate(annotations[:3]):
+        for column, found in enumerate(annotations[1:]):
             picture = Image.open(folder / "images" / found.image.key).convert("RGB")
             panel(given[row, column], picture, {}, entry.concepts)
             panel(made[row, column], picture, dict(zip(found.concepts, found.masks, strict=True)), entry.concepts)
