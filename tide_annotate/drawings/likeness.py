@@ -24,7 +24,7 @@ from tide_vision import DEFAULT_BACKBONE, Inference, load_backbone
 PROTOTYPES = FOLDER / "prototypes.safetensors"
 IMAGES = 8
 """The most images of a class and domain that are compared."""
-MOST_CLOSER = 2
+MOST_CLOSER = 5
 """The images may be closer to this many of the library's classes than to their own drawings."""
 
 _FIRST = 3
