@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from tide_schema.format import ConceptList, Stage
-from tide_schema.names import fold
+from tide_schema.names import fold, lookup
 
 FOLDER = Path(__file__).parent
 
@@ -38,8 +38,13 @@ class LibraryClass:
         return ConceptList(name=label, phrase=self.phrase, concepts=self.concepts, source=LIBRARY_CONCEPTS)
 
     def parts_among(self, concepts: list[str]) -> dict[str, str]:
-        """For each of its parts that `concepts` has, in the singular or the plural, that concept."""
-        return {part: concept for part in self.concepts for concept in concepts if _forms(part) & _forms(concept)}
+        """For each of its parts that `concepts` has, in the singular or the plural, that concept, in their order."""
+        return {
+            part: concept
+            for concept in concepts
+            for part in self.concepts
+            if _forms(part) & _forms(concept) and lookup(part, concepts) in (None, concept)
+        }
 
 
 def library_classes() -> list[LibraryClass]:

@@ -112,9 +112,10 @@ def test_a_mark_corrects_the_librarys_class_and_other_names_replace_it(job, tmp_
 
 
 def test_a_concept_file_takes_the_librarys_drawings_of_the_parts_that_it_names(job, tmp_path):
-    (tmp_path / "c.yaml").write_text("automobiles: [wheel, aerial]")
+    (tmp_path / "c.yaml").write_text("automobiles: [door, window, wheel, windows, aerial]")
     built = build(**job, concepts=tmp_path / "c.yaml")
-    assert rows(built)["automobiles/1.png"][0] == ("wheel",) and "automobiles: aerial" in str(built)
+    assert rows(built)["automobiles/1.png"][0] == ("door", "wheel", "windows")
+    assert "automobiles: window, aerial" in str(built)
 
 
 @pytest.mark.parametrize(
