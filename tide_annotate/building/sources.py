@@ -82,11 +82,16 @@ def choose_sources(request: Request, workers: Workers) -> Sources:
         )
     else:
         # Marks on a class that was named for the user are corrections, so they add to its drawings.
-        corrected = [e for e in open_lists if e.source.name in ("library", SOURCE) and e.name not in drawn_by_user]
-        wanted = [entry for entry in open_lists if entry in unmarked or entry in corrected]
+        corrected = {e.name for e in open_lists if e.source.name in ("library", SOURCE)} - drawn_by_user
+        drawn = corrected | {entry.name for entry in unmarked}
+        wanted = [entry for entry in open_lists if entry.name in drawn]
         # A benchmark's classes are known to mean what the library draws.
-        images = [] if listing.info.kind == "builtin" else listing.files
-        images = [replace(f, label=first[f.label]) for f in images if f.label in first and f.domain in request.domains]
+        files = [] if listing.info.kind == "builtin" else listing.files
+        images = [
+            replace(file, label=first[file.label])
+            for file in files
+            if first.get(file.label) in drawn and file.domain in request.domains
+        ]
         device = partial(workers.device, request.device)
         generator = DrawingGenerator(wanted, marked, replaced, images, request.language_model, device)
     return Sources(inputs, generator, faults)
