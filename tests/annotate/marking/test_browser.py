@@ -68,9 +68,9 @@ def drag(page, start, end):
 def open_picture(page, key):
     page.click("#find")
     page.fill("#search", key)
-    expect(page.locator("#found .card")).to_have_count(1)
     page.keyboard.press("Enter")
     expect(page.locator("#key")).to_contain_text(key)
+    settled(page)
 
 
 def click_parts(page):

@@ -18,10 +18,11 @@ function cardOf(key, maps = []) {
   return card;
 }
 
+// Resolves to false if a later search has taken its place.
 async function find(start = 0) {
   const search = ++searches;
   const { total, found } = await ask("find", { ...place, text: $("search").value, start });
-  if (search !== searches) return;
+  if (search !== searches) return false;
   const cards = found.map(([key, marked]) => {
     const card = cardOf(key);
     card.append(element("div", "key", $("search").value ? key : key.split("/").at(-1)));
@@ -31,6 +32,7 @@ async function find(start = 0) {
   $("found")[start ? "append" : "replaceChildren"](...cards);
   $("total").textContent = `${counted(total)} found. Images of a test split are never listed.`;
   $("more").hidden = $("found").children.length >= total;
+  return true;
 }
 
 $("find").onclick = () => {
@@ -38,7 +40,12 @@ $("find").onclick = () => {
   find().catch(complain);
 };
 $("search").oninput = () => find().catch(complain);
-$("search").onkeydown = (event) => event.key === "Enter" && (event.preventDefault(), $("found").firstChild?.click());
+$("search").onkeydown = (event) => {
+  if (event.key !== "Enter") return;
+  event.preventDefault();
+  // The cards on show may still answer an earlier text.
+  find().then((current) => current && $("found").firstChild?.click(), complain);
+};
 $("more").onclick = () => find($("found").children.length).catch(complain);
 
 // Asks until `send` succeeds or the person cancels. With no `answer`, there is nothing to type.
