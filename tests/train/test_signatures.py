@@ -42,7 +42,8 @@ def test_each_contribution_and_map_agrees_with_a_literal_version(families, data)
 
     units, wholes, parts = F.normalize(patches.double(), dim=2), F.normalize(tokens.double(), dim=1), {}
     for image, label in enumerate(labels.tolist()):
-        truths = maps[image].double() if CONCEPTS[label] else torch.ones(1, 9).double()
+        main_object = torch.zeros(9).double().index_fill(0, (units[image] @ wholes[image]).topk(3).indices, 1)
+        truths = maps[image].double() if CONCEPTS[label] else main_object[None]
         for name, truth in zip(CONCEPTS[label] or [None], truths, strict=False):
             if truth.any():
                 parts.setdefault((label, name), []).append(truth @ units[image] / truth.sum())

@@ -13,6 +13,7 @@ from tide_train.recipes import Decision
 from tide_vision import Tokens
 
 _SCALE = 30  # Brings cosines to about the range of logits, which calibration then adjusts.
+_OBJECT_SHARE = 0.25
 
 
 class Evidence(NamedTuple):
@@ -68,7 +69,7 @@ class Signatures(nn.Module):
         signatures.compute()
         scores = signatures(patches).scores  # Gradients reach the patches.
 
-    `concepts` names each class's parts, and a class without any has the whole picture as its one part. The classes
+    `concepts` names each class's parts, and a class without any has the main object as its one part. The classes
     of one of `families` share a locator for each part. Features are `Tokens`, or patches of (batch, patch, channel).
 
     locators: (locator, channel). parts: a signature for each part of each class. wholes: one for each class.
@@ -120,10 +121,12 @@ class Signatures(nn.Module):
         if self._seen is None:
             self._seen = _Seen(*(Moments(count, channels) for count in (len(self.parts.means), classes, classes, 1)))
         seen, weights = self._seen, patches.new_ones(len(labels)) if weights is None else weights
-        maps = maps.float().where(self.filled[labels, :, None], self.scored[labels, :, None].float())
+        wholes = F.normalize(_whole(features).float(), dim=1)
+        stand_ins = self.scored[labels, :, None] & _main_object(patches, wholes)[:, None]
+        maps = maps.float().where(self.filled[labels, :, None], stand_ins.float())
         image, slot = maps.any(2).nonzero().T
         seen.parts.add(pool(patches, maps)[image, slot], self.signature_of[labels[image], slot], weights[image])
-        seen.wholes.add(F.normalize(_whole(features).float(), dim=1), labels, weights)
+        seen.wholes.add(wholes, labels, weights)
         seen.mean_patches.add(patches.mean(1), labels, weights)
         each = weights.repeat_interleave(patches.shape[1])
         seen.patches.add(patches.flatten(0, 1), torch.zeros_like(each, dtype=torch.long), each)
@@ -151,6 +154,12 @@ class _Seen(NamedTuple):
     wholes: Moments
     mean_patches: Moments
     patches: Moments
+
+
+def _main_object(patches: Tensor, wholes: Tensor) -> Tensor:
+    """(batch, patch) bool: the patches most like their picture's own feature. The mean of all is mostly background."""
+    likeness = (patches @ wholes[..., None])[..., 0]
+    return likeness >= likeness.quantile(1 - _OBJECT_SHARE, 1, keepdim=True)
 
 
 def _patches(features: Tokens | Tensor) -> Tensor:
