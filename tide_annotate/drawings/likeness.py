@@ -15,11 +15,10 @@ from safetensors.torch import load_file, save_file
 
 from tide_annotate.bundled import FOLDER, LibraryClass, library_classes
 from tide_annotate.drawings.render import render
-from tide_annotate.transfer.parallel import image_pool
 from tide_schema.format import Exemplar, json_id
 from tide_schema.images import ImageFile, UnreadableImage, load_picture
 from tide_schema.runtime import progress
-from tide_vision import DEFAULT_BACKBONE, Inference, load_backbone
+from tide_vision import DEFAULT_BACKBONE, Inference, image_pool, load_backbone
 
 PROTOTYPES = FOLDER / "prototypes.safetensors"
 IMAGES = 8

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from PIL import Image
 
 from tide_annotate.marking.outline import Gesture, Proposal, Propose
-from tide_annotate.transfer.parallel import image_pool
 from tide_schema.format import MAP_SIZE
 from tide_schema.hub import model_folder
+from tide_vision import image_pool
 
 MODEL = "facebook/sam2.1-hiera-tiny@de431c4043854a71d8101e17995dfe596bf101a5"
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 
 from tide_annotate.transfer.interface import Support
-from tide_annotate.transfer.parallel import image_pool
 from tide_annotate.transfer.regression import Equations, centre_of, descriptors
 from tide_annotate.transfer.targets import PatchLabels
 from tide_schema.format import Mark
+from tide_vision import image_pool
 
 _PENALTY = 15.0
 _AGREE = 0.5

@@ -11,10 +11,9 @@ import torch.nn.functional as F
 from PIL import Image
 
 from tide_annotate.transfer.interface import Embedded
-from tide_annotate.transfer.parallel import image_pool
 from tide_schema.errors import TideError
 from tide_schema.format import Stage
-from tide_vision import DEFAULT_BACKBONE, Inference, describe_backbone, inference_precision, load_backbone
+from tide_vision import DEFAULT_BACKBONE, Inference, describe_backbone, image_pool, inference_precision, load_backbone
 
 _GPU_BATCH = 64
 _REFERENCE_DEPTH = 12

@@ -9,11 +9,11 @@ import torch
 from tide_annotate.transfer.head import head_logits, train_head
 from tide_annotate.transfer.interface import Embedded, Support
 from tide_annotate.transfer.model import LEVEL, TINY, PartModel, steadiness
-from tide_annotate.transfer.parallel import ImagePool, image_pool
 from tide_annotate.transfer.presence import calibrate, measure, peak
 from tide_annotate.transfer.regression import Equations, centre_of, descriptors, principal_components
 from tide_annotate.transfer.targets import PatchLabels, balanced_draw, find_rivals
 from tide_schema.format import Stage
+from tide_vision import ImagePool, image_pool
 
 _REVISION = "1"
 """Raise it with any change to the maps that the settings do not show, or a resumed build would mix them."""

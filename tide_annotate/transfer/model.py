@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from tide_annotate.transfer.edges import follow_edges
 from tide_annotate.transfer.head import head_logits
 from tide_annotate.transfer.interface import Embedded, Match
-from tide_annotate.transfer.parallel import image_pool
 from tide_annotate.transfer.presence import evidence, measure
 from tide_annotate.transfer.regression import descriptors
 from tide_schema.format import MAP_SIZE
+from tide_vision import image_pool
 
 LEVEL = 0.5
 """A map holds what scores above this share of the image's peak..."""

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 
 from tide_annotate.transfer.interface import Embedded, Match, Support
-from tide_annotate.transfer.parallel import image_pool
 from tide_annotate.transfer.targets import coverage
 from tide_schema.format import MAP_SIZE, Stage
+from tide_vision import image_pool
 
 
 class Nearest:

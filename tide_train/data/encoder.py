@@ -1,7 +1,9 @@
 """From image files to a backbone's features."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,8 +14,9 @@ from tide_schema.images import ImageFile, UnreadableImage
 from tide_schema.runtime import map_ahead, progress
 from tide_train.data.cache import FeatureCache
 from tide_train.data.views import ImageView
-from tide_vision import Backbone, Inference, Tokens
+from tide_vision import Backbone, ImagePool, Inference, Tokens, image_pool
 
+_Result = TypeVar("_Result")
 _CNN_STEP = 14  # A CNN takes any size. Its larger views are those of DINOv2.
 
 
@@ -29,8 +32,8 @@ class Encoder:
         self.backbone, self.image_size = backbone, image_size
         self.run = Inference(backbone)
         self.cache = FeatureCache(backbone, f"{image_size} {self.run.precision}") if cached else None
-        # A transformer's small batches stay in a CPU's cache.
-        self.batch_size = max(4, torch.get_num_threads()) if self.device.type == "cpu" and backbone.patch else 64
+        # A CPU gives each thread a batch of its own, small enough to stay in that core's cache.
+        self.batch_size = 64 if self.device.type != "cpu" else 2 if backbone.patch else 8
         self._hashes: dict[ImageFile, str] = {}
 
     @property
@@ -44,7 +47,7 @@ class Encoder:
     def stream(self, views: Sequence[ImageView], description: str) -> Iterator[tuple[slice, Tokens]]:
         """Batches of features in order, each with its place in `views`, all of which must be readable."""
         unreadable: dict[int, str] = {}
-        for rows, features in self.readable(views, description, unreadable):
+        for rows, features in self.apply(lambda _, features: features, views, description, unreadable):
             if unreadable:
                 break
             yield slice(rows[0], rows[-1] + 1), features
@@ -52,10 +55,17 @@ class Encoder:
             faults = [f"{views[row].file.key}: {reason}" for row, reason in unreadable.items()]
             raise TideError(f"Images could not be read. Restore them and run again:{listed(faults)}")
 
-    def readable(
-        self, views: Sequence[ImageView], description: str, unreadable: dict[int, str]
-    ) -> Iterator[tuple[list[int], Tokens]]:
-        """Batches of the views that can be read, with their rows in `views`. The others are noted in `unreadable`."""
+    def apply(
+        self,
+        function: Callable[[list[int], Tokens], _Result],
+        views: Sequence[ImageView],
+        description: str,
+        unreadable: dict[int, str],
+    ) -> Iterator[tuple[list[int], _Result]]:
+        """For each batch in order, its rows in `views` and what a `function` makes of those rows and their features.
+
+        The function may run on any thread. Views that cannot be read are left out, and noted in `unreadable`.
+        """
 
         def fetch(row: int) -> tuple[int, Tokens | np.ndarray] | None:
             try:
@@ -64,12 +74,18 @@ class Encoder:
                 unreadable[row] = str(error)
                 return None
 
+        @torch.no_grad()
+        def finish(batch: dict[int, Tokens | np.ndarray]) -> tuple[list[int], _Result]:
+            return list(batch), function(list(batch), self._finish([views[row] for row in batch], [*batch.values()]))
+
         fetched = filter(None, map_ahead(fetch, range(len(views)), 4 * self.batch_size))
-        with progress(description, len(views)) as advance:
-            while batch := dict(islice(fetched, self.batch_size)):
-                some = [views[row] for row in batch]
-                yield list(batch), self._finish(some, list(batch.values()))
-                advance(len(batch))
+        # Threads that share a batch wait for each other, so they do that only if there is not one for each.
+        apart = self.device.type == "cpu" and len(views) >= self.batch_size * torch.get_num_threads()
+        threads = image_pool(self.device) if apart else nullcontext(ImagePool())
+        with progress(description, len(views)) as advance, threads as pool:
+            for rows, result in pool.stream(finish, iter(lambda: dict(islice(fetched, self.batch_size)), {})):
+                yield rows, result
+                advance(len(rows))
 
     def pixels(self, views: Sequence[ImageView]) -> Tensor:
         """One batch of pictures, (batch, 3, height, width) uint8."""

@@ -15,7 +15,7 @@ from tide_schema.images import ImageFile
 from tide_train.data.encoder import Encoder
 from tide_train.data.source import Example, labels_and_maps
 from tide_train.data.views import ImageView
-from tide_train.inference.classifier import Classifier
+from tide_train.inference.classifier import Classifier, Verdict
 from tide_train.results import ClassResult, Correction, DomainResult
 from tide_train.training.losses import overlap
 from tide_vision import Tokens
@@ -102,9 +102,12 @@ def measure(
     """Add the files to `seen`. `annotated` has those with maps, by key."""
     unreadable: dict[int, str] = {}
     views = [ImageView(file) for file in files]
-    for rows, features in encoder.readable(views, f"Evaluating {seen.domain}", unreadable):
+
+    def judge(rows: list[int], features: Tokens) -> tuple[Tokens, list[Verdict]]:
+        return features, model.judge(encoder, [views[row] for row in rows], features, correction)
+
+    for rows, (features, verdicts) in encoder.apply(judge, views, f"Evaluating {seen.domain}", unreadable):
         batch = [files[row] for row in rows]
-        verdicts = model.judge(encoder, [views[row] for row in rows], features, correction)
         for file, verdict in zip(batch, verdicts, strict=True):
             first, final = model.classes[verdict.first.labels], model.classes[verdict.final.labels]
             seen.truth.append(file.label)

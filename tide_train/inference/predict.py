@@ -17,6 +17,7 @@ from tide_train.inference.pictures import Picture, as_files
 from tide_train.model.decider import Explanation
 from tide_train.runs import Run, caveat
 from tide_train.text import table
+from tide_vision import Tokens
 
 
 @dataclass(frozen=True)
@@ -94,8 +95,11 @@ def predict(
     encoder, examples, views = model.encoder(cached=False), TrainingExamples(model), list(map(ImageView, files))
     results: dict[int, Prediction] = {}
     unreadable: dict[int, str] = {}
-    for rows, features in encoder.readable(views, "Classifying", unreadable):
-        verdicts = model.judge(encoder, [views[row] for row in rows], features, chosen)
+
+    def judge(rows: list[int], features: Tokens) -> list[Verdict]:
+        return model.judge(encoder, [views[row] for row in rows], features, chosen)
+
+    for rows, verdicts in encoder.apply(judge, views, "Classifying", unreadable):
         for row, verdict in zip(rows, verdicts, strict=True):
             file, path = files[row], None
             if explain is not None:

@@ -16,10 +16,10 @@ from PIL import Image
 
 from tests.vision.saved import KINDS, save_model
 from tide_annotate.transfer.backbone import BackboneFeatures
-from tide_annotate.transfer.parallel import image_pool
 from tide_annotate.transfer.presets import choose
 from tide_schema.errors import TideError
 from tide_schema.images import sample
+from tide_vision import image_pool
 
 CPU = torch.device("cpu")
 MODEL, REVISION = "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"

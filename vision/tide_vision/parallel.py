@@ -10,6 +10,8 @@ from typing import TypeVar
 
 import torch
 
+from tide_schema.runtime import map_ahead
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _HELD = 8
@@ -21,12 +23,16 @@ _open: list[tuple[int, int]] = []
 class ImagePool:
     """Threads that each run torch on one thread. Without a `pool`, the caller's own thread does the work."""
 
-    def __init__(self, pool: ThreadPoolExecutor | None) -> None:
-        self._map = pool.map if pool else map
+    def __init__(self, pool: ThreadPoolExecutor | None = None, threads: int = 1) -> None:
+        self._pool, self._threads = pool, threads
 
     def each(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
         """A function's values, in order."""
-        return list(self._map(function, items))
+        return list((self._pool.map if self._pool else map)(function, items))
+
+    def stream(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+        """As `each`, but only a few values are computed before they are asked for."""
+        return map_ahead(function, items, 4 * self._threads, self._pool) if self._pool else map(function, items)
 
     def total(self, function: Callable[[_Item], _Result], items: Sequence[_Item]) -> _Result:
         """The sum of a function's values, added in a fixed order and a few at a time."""
@@ -49,7 +55,7 @@ def image_pool(device: torch.device | None = None) -> Iterator[ImagePool]:
         _use_one_thread()
     try:
         with ThreadPoolExecutor(threads, initializer=_use_one_thread) as pool:
-            yield ImagePool(None if on_mps else pool)
+            yield ImagePool(None if on_mps else pool, threads)
     finally:
         with _lock:
             _open.remove((caller, threads))
