@@ -55,8 +55,8 @@ def spread(seconds: list[float]) -> dict[str, float]:
 
 
 @contextmanager
-def marking(dataset: Path) -> Iterator[tuple[Page, Callable[[], int]]]:
-    """The page of a new server, and a call for the peak megabytes of the server with its child processes."""
+def marking(dataset: Path, weigh: bool = False) -> Iterator[tuple[Page, Callable[[], int]]]:
+    """The page of a new server, and with `weigh` a call for the peak megabytes of it and its child processes."""
     command = [sys.executable, "-m", "tide_annotate", "mark", str(dataset.resolve()), "--no-browser"]
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -68,10 +68,12 @@ def marking(dataset: Path) -> Iterator[tuple[Page, Callable[[], int]]]:
         def watch() -> None:
             while server.poll() is None:
                 with suppress(psutil.Error):
-                    sizes.append(sum(p.memory_info().rss for p in [server, *server.children(recursive=True)]))
+                    # A library that both processes have loaded is in memory once, so their shares are added.
+                    sizes.append(sum(p.memory_full_info().pss for p in [server, *server.children(recursive=True)]))
                 time.sleep(0.2)
 
-        threading.Thread(target=watch, daemon=True).start()
+        if weigh:  # Reading the sizes takes time from the server.
+            threading.Thread(target=watch, daemon=True).start()
         try:
             rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
             chromium = driver.chromium.launch(executable_path=shutil.which("chromium"), args=[rules])
@@ -120,9 +122,9 @@ def click_parts(page: Page) -> list[float]:
 
 
 @contextmanager
-def under_way(dataset: Path) -> Iterator[tuple[Page, Callable[[], int]]]:
+def under_way(dataset: Path, weigh: bool = False) -> Iterator[tuple[Page, Callable[[], int]]]:
     """As `marking`, once the parts are named, one picture is marked and the next is open."""
-    with marking(dataset) as (page, peak):
+    with marking(dataset, weigh) as (page, peak):
         until(page, CLICKABLE)
         for part in PARTS:
             if not page.locator(f"#parts .name:text-is('{part}')").count():
@@ -171,7 +173,7 @@ def strip(images: Path) -> None:
 @app.command()
 def memory(images: Path) -> None:
     """The peak of resident memory while marking, and then with a build beside it. The browser is not counted."""
-    with under_way(images) as (page, peak):
+    with under_way(images, weigh=True) as (page, peak):
         click_parts(page)
         while_marking = peak()
         page.click("#build")
@@ -192,7 +194,7 @@ def scale(count: int = 100_000, classes: int = 100) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(pictures[number // classes % len(pictures)] + str(number).encode())
         started, seconds = time.perf_counter(), {}
-        with marking(Path(folder, "large")) as (page, peak):
+        with marking(Path(folder, "large"), weigh=True) as (page, peak):
             stages = {"page": "$('label').length", "picture": "!$('easel').hidden", "clickable": CLICKABLE}
             for stage, condition in stages.items():
                 until(page, condition)

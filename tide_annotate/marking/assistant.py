@@ -1,5 +1,7 @@
 """The models' thread, which works ahead of the person: it embeds pictures, refits and picks the next picture."""
 
+import os
+import sys
 import threading
 import time
 from dataclasses import dataclass, field
@@ -25,6 +27,8 @@ Place = tuple[tuple[str, ...], str]
 
 _EMBEDDINGS = 6
 _PREVIEWS = 2
+_NICENESS = 10
+"""Working ahead gives way to a click and to the browser."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,8 @@ class Assistant:
         return self._upcoming[place]
 
     def _work(self) -> None:
+        if sys.platform == "linux":  # Elsewhere this would slow the whole process.
+            os.nice(_NICENESS)
         while not self._stopped:
             self._wake.clear()
             focus = self._focus

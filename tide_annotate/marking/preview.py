@@ -58,6 +58,7 @@ class Preview:
         self._drawn: dict[str, Generated] = {}
         self._group: Group | None = None
         self._typical: list[str] = []
+        self._begun: str | None = None
         self._baseline = Forecast()
         self.forecast, self.as_of = Forecast(), -1.0
         """The newest maps, and the workspace's `edited` that they follow."""
@@ -87,6 +88,10 @@ class Preview:
         elif self.as_of != edited and (opened > edited or time.monotonic() > edited + _PAUSE):
             self._refit(key)
             self.as_of = edited
+        elif key and key in self._workspace.folder.marked and key != self._begun:
+            # The refit will need this picture, and the person is still busy with its other parts.
+            file, self._begun = self._workspace.images[key], key
+            self._support.embed({file.sha256(): file.read()})
         elif self._group and (items := self._unmapped(self.forecast, key, [r.key for _, r in self._pool])[:_STEP]):
             self.forecast = self._with_maps(self.forecast, self._group, items)
         else:

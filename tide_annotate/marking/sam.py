@@ -4,6 +4,7 @@ import ctypes
 import platform
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,6 +35,7 @@ class Sam:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self._model = transformers.Sam2Model.from_pretrained(folder, dtype=torch.float32).to(self._device)
+        self._model.mask_decoder.transformer.register_forward_pre_hook(_channels_last, with_kwargs=True)
 
     def embed(self, picture: Image.Image) -> Propose:
         """Do the slow half of the work, and return the quick half, which any thread may call."""
@@ -59,3 +61,9 @@ class Sam:
             found = self._model(image_embeddings=embedding, multimask_output=True, **tensors)
             masks = F.interpolate(found.pred_masks[0], MAP_SIZE, mode="bilinear")[0] > 0
         return list(map(Proposal, masks.cpu().numpy(), found.iou_scores[0, 0].tolist()))
+
+
+def _channels_last(_: torch.nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
+    """The decoder reads its grids token by token, which is slow if they are stored channel by channel."""
+    grids = kwargs.keys() & {"image_embeddings", "image_positional_embeddings"}
+    return args, kwargs | {name: kwargs[name].contiguous(memory_format=torch.channels_last) for name in grids}

@@ -1,6 +1,6 @@
 """Turn exemplars into a matcher's support images."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from PIL import ImageOps
@@ -17,14 +17,19 @@ class SupportImages:
         self.embedded: dict[str, Embedded] = {}
         self._mirrored: dict[str, Embedded] = {}
 
+    def embed(self, pictures: Mapping[str, bytes]) -> None:
+        """Embed the new ones among some picture files, which are given by hash, and any mirror images with them."""
+        fresh = {sha256: working_picture(data) for sha256, data in pictures.items() if sha256 not in self.embedded}
+        mirrored = list(map(ImageOps.mirror, fresh.values())) if self._mirrors else []
+        described = self._features.describe([*fresh.values(), *mirrored], self._phrase)
+        self.embedded |= zip(fresh, described, strict=False)
+        self._mirrored |= zip(fresh, described[len(fresh) :], strict=False)
+
     def of(self, exemplars: Sequence[Exemplar]) -> list[Support]:
         """The exemplars, followed by their mirror images if those are wanted."""
-        fresh = {e.sha256: working_picture(e.picture or b"") for e in exemplars if e.sha256 not in self.embedded}
-        self.embedded |= zip(fresh, self._features.describe(list(fresh.values()), self._phrase), strict=True)
+        self.embed({exemplar.sha256: exemplar.picture or b"" for exemplar in exemplars})
         supports = [Support(self.embedded[e.sha256], e.marks, e.absent, e.source == "generated") for e in exemplars]
         if self._mirrors:
-            mirrored = self._features.describe(list(map(ImageOps.mirror, fresh.values())), self._phrase)
-            self._mirrored |= zip(fresh, mirrored, strict=True)
             for exemplar, support in zip(exemplars, supports.copy(), strict=True):
                 marks = {c: replace(mark, mask=mark.mask[:, ::-1].copy()) for c, mark in exemplar.marks.items()}
                 supports.append(replace(support, image=self._mirrored[exemplar.sha256], marks=marks))
