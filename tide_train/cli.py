@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-_RECIPES = "frozen, probe, paper, erm, erm-aug, paper-k, paper-k-csa, paper-k-lcc, or a YAML file."
+_RECIPES = "frozen, probe, paper, paper-drawings, erm, erm-aug, paper-k, paper-k-csa, paper-k-lcc, or a YAML file."
 
 Set = Annotated[str, Argument(metavar="SET", help="A set's folder, USER/REPO or USER/REPO@VERSION.")]
 Run = Annotated[str, Argument(metavar="RUN", help="A run's folder, or a Hub model id.")]

@@ -122,7 +122,7 @@ class Recipe(_Config):
     images_per_class: Annotated[int, Field(ge=1)] | None = None
     """Train on at most this many images of a class in each source. The seed picks them."""
     drawings: Annotated[float, Field(ge=0, le=0.9)] = 0
-    """The share of a class's signatures that comes from the set's drawings of it, if there are any."""
+    """The share of a class's training that comes from the set's drawings of it, if there are any."""
     share_concepts: bool = True
     """Whether all classes' concepts of one name are one to the concept head. Those of a family always are."""
     losses: Losses = Losses()
@@ -214,6 +214,7 @@ RECIPES = {
         _FROZEN,
         _FROZEN._with(name="probe", linear_probe=True, drawings=0, **_PLAIN),
         _PAPER,
+        _PAPER._with(name="paper-drawings", drawings=0.33),
         _PAPER._with(name="erm", views=(), **_PLAIN),
         _PAPER._with(name="erm-aug", **_PLAIN),
         _PAPER._with(name="paper-k", views=(), losses={"saliency": 0, "contrast": 0}),

@@ -3,16 +3,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from tests.sets import encoded, write_sample_set
 from tests.train.tiny import FROZEN, TUNED, tiny_network
 from tide_schema import TideError, open_set
-from tide_schema.images.listing import ImageFile
+from tide_schema.images import ImageFile
+from tide_train import fit
 from tide_train.data.batches import BatchLoader
+from tide_train.data.drawings import Drawing
 from tide_train.data.encoder import Encoder
 from tide_train.data.parts import choose_part
 from tide_train.data.source import read_source
-from tide_train.data.views import PLAIN, UNSEEN, ImageView, pool_maps, restyle, square
+from tide_train.data.views import MIRRORED, PLAIN, UNSEEN, ImageView, pool_maps, restyle, square
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +110,29 @@ def test_balanced_batches_draw_a_rare_class_as_often_as_a_common_one(source):
         network = tiny_network(settings, source.concepts)
         shares[balanced] = BatchLoader(examples, network, None, settings, 0)[0].labels.float().mean()
     assert shares == {True: pytest.approx(0.5, abs=0.1), False: pytest.approx(0.1)}
+
+
+def test_fine_tuning_draws_drawings_by_their_weight_and_moves_their_maps_with_them(sample_set, source):
+    marked = next(each for each in open_set(sample_set).exemplars if each.label == source.classes[0])
+    mask = np.zeros((224, 224), bool)
+    mask[40:150, 20:90] = True
+    red = Image.fromarray(np.uint8(mask[..., None] * [255, 0, 0]))
+    name = source.concepts[0][0]
+    exemplar = replace(marked, marks={name: replace(next(iter(marked.marks.values())), mask=mask)})
+    file = ImageFile("drawn", "", marked.label, None, memoryview(encoded(red)).tobytes)
+    drawings = [Drawing(ImageView(file, PLAIN, way), 0, 1.75, exemplar) for way in (PLAIN, MIRRORED)]
+    settings = TUNED.edited(image_size=224, views=(), losses={"contrast": 0}, schedule={"batch_size": 120})
+    images = [each for each in source.train if each.label == 0]
+    batch = BatchLoader([*images, *drawings], tiny_network(settings, source.concepts), None, settings, 0)[0]
+    drawn = batch.inputs[:, 1].amax((1, 2)) == 0
+    assert drawn.float().mean() == pytest.approx(3.5 / (3.5 + len(images)), abs=0.1)
+    shown = torch.nn.functional.avg_pool2d(batch.inputs[drawn, :1] / 255, 32).flatten(1)
+    torch.testing.assert_close(shown, batch.maps[drawn, 0], atol=0.05, rtol=0)
+
+
+def test_a_recipe_that_is_named_for_drawings_refuses_a_set_without_them(sample_set, tmp_path):
+    with pytest.raises(TideError, match="--generator svg"):
+        fit(sample_set, out=tmp_path, recipe="paper-drawings")
 
 
 def test_the_seed_picks_the_training_images_but_not_the_held_out_ones(sample_set):

@@ -12,7 +12,7 @@ from torch import Tensor
 from tide_schema.runtime import map_ahead
 from tide_train.data.encoder import Encoder, as_batch
 from tide_train.data.parts import rank
-from tide_train.data.source import Example
+from tide_train.data.source import Picture
 from tide_train.data.views import WHOLE, Box, ImageView, restyle, square
 from tide_train.model.network import Network
 from tide_train.recipes import Recipe
@@ -34,10 +34,10 @@ class Batch(NamedTuple):
     annotated: Tensor
 
 
-def fixed_views(examples: Sequence[Example], views: Sequence[str]) -> list[ImageView]:
+def fixed_views(examples: Sequence[Picture], views: Sequence[str]) -> list[ImageView]:
     """What a frozen backbone sees: each image, then each in the one view that its hash picks."""
-    styled = [ImageView(each.file, views[rank(each.record.sha256) % len(views)]) for each in examples] if views else []
-    return [ImageView(each.file) for each in examples] + styled
+    styled = [each.view._replace(style=views[rank(each.sha256) % len(views)]) for each in examples] if views else []
+    return [each.view for each in examples] + styled
 
 
 class BatchLoader:
@@ -45,7 +45,7 @@ class BatchLoader:
 
     def __init__(
         self,
-        examples: Sequence[Example],
+        examples: Sequence[Picture],
         network: Network,
         encoder: Encoder | None,
         recipe: Recipe,
@@ -84,23 +84,26 @@ class BatchLoader:
 
     def _epoch(self, number: int) -> np.ndarray:
         random, size = np.random.default_rng([self._seed, 0, number]), len(self._examples)
-        if not self._recipe.schedule.balanced:
+        weights = np.array([example.weight for example in self._examples])
+        if self._recipe.schedule.balanced:
+            labels = np.array([example.label for example in self._examples])
+            weights /= np.bincount(labels, weights)[labels]
+        elif (weights == 1).all():
             return random.permutation(size)
-        labels = np.array([example.label for example in self._examples])
-        weights = 1 / np.bincount(labels)[labels]
         return random.choice(size, size, p=weights / weights.sum())
 
-    def _maps(self, example: Example, box: Box) -> tuple[np.ndarray, np.ndarray]:
+    def _maps(self, example: Picture, box: Box) -> tuple[np.ndarray, np.ndarray]:
         network = self._network
         return example.maps(network.concepts[example.label], network.filled.shape[1], network.backbone.side, box)
 
-    def _augmented(self, example: Example, draw: int) -> tuple[list[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    def _augmented(self, example: Picture, draw: int) -> tuple[list[np.ndarray], tuple[np.ndarray, np.ndarray]]:
         """A random crop, perhaps mirrored, and its view. The maps move with it."""
         random, size, views = np.random.default_rng([self._seed, 1, draw]), self._recipe.image_size, self._recipe.views
         width, height = random.uniform(_SMALLEST_CROP, 1, 2).tolist()
         left, top = random.uniform(0, 1 - width), random.uniform(0, 1 - height)
         box = (left, top, min(left + width, 1), min(top + height, 1))
-        pixels = square(example.file.load(math.ceil(size / _SMALLEST_CROP)), size, box)
+        picture = example.view.file.load(math.ceil(size / _SMALLEST_CROP))
+        pixels = np.ascontiguousarray(restyle(square(picture, size, box), example.view.augmentation))
         maps, annotated = self._maps(example, box)
         if random.random() < 0.5:
             pixels, maps = pixels[:, ::-1].copy(), maps[..., ::-1]

@@ -9,7 +9,7 @@ import numpy as np
 from tide_schema import AnnotationSet
 from tide_schema.format import Exemplar
 from tide_schema.images import ImageFile
-from tide_train.data.views import MIRRORED, PLAIN, ImageView, pool_maps
+from tide_train.data.views import MIRRORED, PLAIN, WHOLE, Box, ImageView, pool_maps
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +21,16 @@ class Drawing:
     weight: float
     exemplar: Exemplar
 
-    def maps(self, concepts: Sequence[str], slots: int, side: int) -> tuple[np.ndarray, np.ndarray]:
-        """As `Example.maps`."""
+    @property
+    def sha256(self) -> str:
+        return self.exemplar.sha256
+
+    def maps(self, concepts: Sequence[str], slots: int, side: int, box: Box = WHOLE) -> tuple[np.ndarray, np.ndarray]:
+        """As `Example.maps`. The `box` is cut out before any mirroring."""
         maps, marks = np.zeros((slots, side, side), np.float32), self.exemplar.marks
         for slot, name in enumerate(concepts):
             if name in marks:
-                maps[slot] = pool_maps(marks[name].mask[None], side)[0]
+                maps[slot] = pool_maps(marks[name].mask[None], side, box)[0]
         return maps[..., ::-1] if self.view.augmentation == MIRRORED else maps, np.asarray(maps.any((1, 2)))
 
 

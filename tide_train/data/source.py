@@ -37,6 +37,10 @@ class Example:
     def record(self) -> ImageRecord:
         return self.domain.images[self.row]
 
+    @property
+    def sha256(self) -> str:
+        return self.record.sha256
+
     def maps(self, concepts: Sequence[str], slots: int, side: int, box: Box = WHOLE) -> tuple[np.ndarray, np.ndarray]:
         """The concepts' maps, (slot, side, side) float32 in [0, 1], and which are annotated, (slot,) bool."""
         maps, annotated = np.zeros((slots, side, side), np.float32), np.zeros(slots, bool)
@@ -48,8 +52,11 @@ class Example:
         return maps, annotated
 
 
+Picture = Example | Drawing
+
+
 def labels_and_maps(
-    examples: Sequence[Example | Drawing], concepts: Sequence[Sequence[str]], side: int, device: torch.device
+    examples: Sequence[Picture], concepts: Sequence[Sequence[str]], side: int, device: torch.device
 ) -> tuple[Tensor, Tensor]:
     """Labels, (batch,) long, and the maps of each class's `concepts`, (batch, slot, patch) float32 in [0, 1]."""
     slots = max(1, *map(len, concepts))
@@ -72,8 +79,8 @@ class Source:
     drawings: list[Drawing]
 
     @property
-    def pictures(self) -> list[Example | Drawing]:
-        """All that the signatures are made from."""
+    def pictures(self) -> list[Picture]:
+        """All that is trained on and signed."""
         return [*self.train, *self.drawings]
 
     @property
@@ -126,6 +133,7 @@ def read_source(
     for table in tables.values():
         for row in table.table.select(["label", "concepts"]).to_pylist():
             mapped[row["label"]].update(row["concepts"])
+    share = recipe.drawings if recipe.decision or recipe.trains else 0
     counts = Counter(example.label for example in examples[: len(train)])
     return Source(
         domains=list(domains),
@@ -135,7 +143,7 @@ def read_source(
         missing_classes=[entry.name for entry in annotations.classes if entry.name not in seen],
         train=examples[: len(train)],
         held_out=examples[len(train) :],
-        drawings=read_drawings(annotations, list(numbers), counts, recipe.drawings if recipe.decision else 0, mapped),
+        drawings=read_drawings(annotations, list(numbers), counts, share, mapped),
     )
 
 

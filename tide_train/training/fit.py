@@ -71,6 +71,11 @@ def fit(
             f"{', '.join(images.domains)} has training images of one class, {images.classes[0]!r}, and a classifier "
             "needs at least two. Give each class its own folder and build the set again, or choose another --source."
         )
+    if chosen.drawings and not chosen.frozen and not images.drawings:
+        raise TideError(
+            f"The recipe {chosen.name} trains on the set's drawings, and it has none for these classes. "
+            "Build it with `--generator svg`, or use the recipe paper."
+        )
     place = choose_device(device)
     accelerator = new_accelerator(place, tracker, folder / "logs")
     if accelerator.num_processes > 1:
@@ -133,7 +138,7 @@ class _Job:
 
     def cache_features(self, backbone: Backbone) -> Encoder:
         """The encoder of a frozen backbone, with its cache filled in one pass, whose progress is the time left."""
-        encoder, views = self.encoder(backbone), fixed_views(self.source.train, self.recipe.views)
+        encoder, views = self.encoder(backbone), fixed_views(self.source.pictures, self.recipe.views)
         needed = 2 * len(views) * (backbone.side**2 + 1) * backbone.channels
         if encoder.cache and needed > encoder.cache.bound:
             log.warning(
@@ -160,7 +165,7 @@ class _Job:
             return _Trained(network.eval(), [])
         place = accelerator.process_index, accelerator.num_processes
         trainer = Trainer(network, recipe, accelerator, self.work / f"{stage.lower()}.safetensors")
-        trainer.run(BatchLoader(self.source.train, network, frozen, recipe, self.seed, *place), self.seed, stage)
+        trainer.run(BatchLoader(self.source.pictures, network, frozen, recipe, self.seed, *place), self.seed, stage)
         return _Trained(network, trainer.history)
 
     def select(self, backbone: Backbone, frozen: Encoder | None) -> list[list[ConceptInfo]]:
