@@ -11,7 +11,7 @@ from tide_schema import TideError, open_set
 from tide_schema.images import ImageFile
 from tide_train import fit
 from tide_train.data.batches import BatchLoader
-from tide_train.data.drawings import Drawing
+from tide_train.data.drawings import DrawnExample
 from tide_train.data.encoder import Encoder
 from tide_train.data.parts import choose_part
 from tide_train.data.source import read_source
@@ -120,7 +120,7 @@ def test_fine_tuning_draws_drawings_by_their_weight_and_moves_their_maps_with_th
     name = source.concepts[0][0]
     exemplar = replace(marked, marks={name: replace(next(iter(marked.marks.values())), mask=mask)})
     file = ImageFile("drawn", "", marked.label, None, memoryview(encoded(red)).tobytes)
-    drawings = [Drawing(ImageView(file, PLAIN, way), 0, 1.75, exemplar) for way in (PLAIN, MIRRORED)]
+    drawings = [DrawnExample(ImageView(file, PLAIN, way), 0, 1.75, exemplar) for way in (PLAIN, MIRRORED)]
     settings = TUNED.edited(image_size=224, views=(), losses={"contrast": 0}, schedule={"batch_size": 120})
     images = [each for each in source.train if each.label == 0]
     batch = BatchLoader([*images, *drawings], tiny_network(settings, source.concepts), None, settings, 0)[0]

@@ -121,7 +121,7 @@ def _uses_diffusion(request: Request, replaced: Sequence[AnnotationSet]) -> bool
     if request.generator or request.asks_for_diffusion:
         return request.generator != "svg"
     # Such exemplars can take days to draw, so they are not dropped unasked.
-    if not request.exemplars_from and any(e.seed is not None for found in replaced[:1] for e in found.exemplars):
+    if not request.exemplars_from and any(e.diffused for found in replaced[:1] for e in found.exemplars):
         log.info(
             f"Keeping to Stable Diffusion, which drew the exemplars in {request.out}. --generator svg changes that."
         )

@@ -79,7 +79,7 @@ class DiffusionGenerator:
         self._candidates, self._alternatives = candidates or CANDIDATES, alternatives
 
         # Counted from the last set, so that a stopped redraw resumes when its command is run again.
-        drawn = [exemplar for found in replaced[:1] for exemplar in found.exemplars if exemplar.seed is not None]
+        drawn = [exemplar for found in replaced[:1] for exemplar in found.exemplars if exemplar.diffused]
         written = {exemplar.label: (exemplar.seed or 0) // _SEEDS_PER_DRAW for exemplar in drawn}
         self._redrawn = written | self._paintings.redrawn()
         for name in redraw:
@@ -146,8 +146,8 @@ class DiffusionGenerator:
         for replaced in self._replaced:
             before = next((known for known in replaced.classes if known.name == label), None)
             exemplars = [exemplar for exemplar in replaced.exemplars if exemplar.label == label]
-            drawn = [exemplar for exemplar in exemplars if exemplar.seed is not None]
-            spared = {concept for exemplar in exemplars if exemplar.seed is None for concept in exemplar.marks}
+            drawn = [exemplar for exemplar in exemplars if exemplar.diffused]
+            spared = {concept for exemplar in exemplars if not exemplar.diffused for concept in exemplar.marks}
             prompts = " ".join(exemplar.prompt or "" for exemplar in drawn)
             if (
                 before

@@ -139,7 +139,7 @@ class Preview:
         generator, first = sources.generator, self._classes[0]
         if not isinstance(generator, DrawingGenerator):
             kept = [exemplar for found in replaced_sets(self._workspace.set_folder)[:1] for exemplar in found.exemplars]
-            return Generated([e for e in kept if e.seed is not None and e.label in self._classes], [])
+            return Generated([e for e in kept if e.diffused and e.label in self._classes], [])
         lists = [entry for entry in generator.lists if entry.name == first]
         if (name := repr(lists)) not in self._drawn:
             files = (

@@ -10,7 +10,7 @@ from tide_schema.runtime.cache import cache_folder, keep_in_cache
 
 
 @dataclass(frozen=True)
-class Sources:
+class BuildFiles:
     """The values of a build's `--marks`, `--concepts` and `--exemplars-from`."""
 
     marks: list[str]
@@ -24,7 +24,7 @@ def remember_sources(
     """Note what `annotations` was built from, so that `suggest` can print a command that reads those files again."""
     if exemplars_from and Path(exemplars_from).is_dir():
         exemplars_from = Path(exemplars_from).resolve()
-    sources = Sources(
+    sources = BuildFiles(
         [str(path.resolve()) for path in marks],
         str(concepts.resolve()) if concepts else None,
         str(exemplars_from) if exemplars_from else None,
@@ -32,10 +32,10 @@ def remember_sources(
     keep_in_cache(_note(annotations), json.dumps(asdict(sources)))
 
 
-def remembered_sources(annotations: AnnotationSet) -> Sources | None:
+def remembered_sources(annotations: AnnotationSet) -> BuildFiles | None:
     """What this machine built `annotations` from, if that is known."""
     try:
-        return Sources(**json.loads(_note(annotations).read_bytes()))
+        return BuildFiles(**json.loads(_note(annotations).read_bytes()))
     except (OSError, ValueError, TypeError):
         return None
 

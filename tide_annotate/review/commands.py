@@ -9,7 +9,7 @@ from typing import Any
 
 from tide_annotate.building.gather import has_bundled_marks
 from tide_annotate.bundled import LIBRARY_DRAWINGS
-from tide_annotate.marks.sources import Sources, remembered_sources
+from tide_annotate.marks.sources import BuildFiles, remembered_sources
 from tide_annotate.vocabulary.families import WHOLE_DATASET
 from tide_schema.errors import listed
 from tide_schema.format import AnnotationSet
@@ -89,7 +89,7 @@ def _limit(listing: Listing, annotations: AnnotationSet) -> int | None:
     return limit if set(cut) == {limit} else None
 
 
-def _sources(annotations: AnnotationSet, folder: Path) -> Sources:
+def _sources(annotations: AnnotationSet, folder: Path) -> BuildFiles:
     """What the build must read besides `folder`: the user's files and not the set, which holds deleted marks too."""
     sources = remembered_sources(annotations)
     if sources and sources.exemplars_from != str(annotations.folder and annotations.folder.resolve()):
@@ -108,10 +108,10 @@ def _sources(annotations: AnnotationSet, folder: Path) -> Sources:
         and all(stage.name in ("marks", "bundled", "library", "none") for stage in stages)
         and all((folder / key).exists() or (folder / key).with_suffix(".json").exists() for key in marked)
     ):
-        return Sources([], None, None)
+        return BuildFiles([], None, None)
     if marked:
         log.warning(
             "This machine does not know which files the set was built from, so the command takes the set's marks from "
             "the set. To drop deleted marks, replace --exemplars-from with your own --marks and --concepts."
         )
-    return Sources([], None, annotations.ref)
+    return BuildFiles([], None, annotations.ref)

@@ -23,7 +23,7 @@ import numpy as np
 from PIL import Image
 
 from tide_annotate.review.folder import SIGNATURE
-from tide_annotate.review.tiles import TINT, Entry, Loader, Marked, Tile, concept_colours
+from tide_annotate.review.tiles import TINT, Entry, Loader, ShownExemplar, Tile, concept_colours
 from tide_schema.format import AnnotationSet
 from tide_schema.runtime import map_ahead, progress
 
@@ -55,7 +55,7 @@ def _blocks(tiles: Iterator[tuple[Tile, int]], advance: Callable[[int], None]) -
         yield block
 
 
-def _about(marked: Marked) -> str:
+def _about(marked: ShownExemplar) -> str:
     exemplar = marked.exemplar
     makers = ", ".join(sorted({mark.made_by for mark in exemplar.marks.values()}))
     facts = [
@@ -71,7 +71,7 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 4)
 
 
-def _index(annotation_set: AnnotationSet, exemplars: Sequence[Marked], entries: Sequence[Entry]) -> dict:
+def _index(annotation_set: AnnotationSet, exemplars: Sequence[ShownExemplar], entries: Sequence[Entry]) -> dict:
     classes = annotation_set.classes
     labels = {label.name: number for number, label in enumerate(classes)}
     # An exemplar can come from a domain that the set does not annotate.
@@ -130,7 +130,7 @@ def _text(*names: str) -> str:
 def write_gallery(
     path: Path,
     annotation_set: AnnotationSet,
-    exemplars: Sequence[Marked],
+    exemplars: Sequence[ShownExemplar],
     entries: Sequence[Entry],
     loaders: dict[str, Loader],
     command: str,

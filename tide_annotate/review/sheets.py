@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from tide_annotate.review.drawing import Cell, Row, draw_sheet
-from tide_annotate.review.tiles import Colour, Entry, Loader, Marked
+from tide_annotate.review.tiles import Colour, Entry, Loader, ShownExemplar
 from tide_schema.format import AnnotationSet, ConceptList
 from tide_schema.runtime import progress
 
@@ -17,7 +17,7 @@ IMAGES_A_ROW = 8
 EXEMPLARS_A_ROW = 2
 
 T = TypeVar("T")
-Plan = list[tuple[ConceptList, Sequence[Marked | Entry | None]]]
+Plan = list[tuple[ConceptList, Sequence[ShownExemplar | Entry | None]]]
 """One sheet's rows, before any pixel is read."""
 
 
@@ -36,7 +36,7 @@ def _series(stem: str, title: str, pages: Sequence[Plan]) -> Iterator[tuple[str,
 
 
 def plan_sheets(
-    annotation_set: AnnotationSet, exemplars: Sequence[Marked], entries: Sequence[Entry]
+    annotation_set: AnnotationSet, exemplars: Sequence[ShownExemplar], entries: Sequence[Entry]
 ) -> list[tuple[str, str, Plan]]:
     """Each sheet's file name, title and rows. The overview is first."""
     images = defaultdict[tuple[str, str], list[Entry]](list)
@@ -44,7 +44,7 @@ def plan_sheets(
     known = {each.exemplar.key for each in exemplars}
     for entry in sorted(entries, key=lambda e: (e.key in known, hashlib.sha256(e.key.encode()).digest())):
         images[entry.domain, entry.label.name].append(entry)
-    marked = defaultdict[str, list[Marked]](list)
+    marked = defaultdict[str, list[ShownExemplar]](list)
     for each in exemplars:
         marked[each.label.name].append(each)
 
@@ -78,7 +78,7 @@ def plan_sheets(
     return sheets
 
 
-def _cell(item: Marked | Entry, loaders: dict[str, Loader]) -> Cell:
+def _cell(item: ShownExemplar | Entry, loaders: dict[str, Loader]) -> Cell:
     if isinstance(item, Entry):
         caption = f"{item.domain} · {PurePosixPath(item.key).name}"
         return Cell(item.tile(loaders[item.key]), item.present, caption, item.score)

@@ -9,7 +9,7 @@ from tide_annotate.review.commands import mark_command
 from tide_annotate.review.folder import replacing_review
 from tide_annotate.review.gallery import write_gallery
 from tide_annotate.review.sheets import plan_sheets, write_sheets
-from tide_annotate.review.tiles import Entry, Loader, Marked, concept_colours, read_entries
+from tide_annotate.review.tiles import Entry, Loader, ShownExemplar, concept_colours, read_entries
 from tide_schema import AnnotationSet, open_set
 from tide_schema.errors import TideError
 from tide_schema.format import layout
@@ -57,7 +57,7 @@ def _folder(annotation_set: AnnotationSet, data: str | Path | None, out: str | P
     return folder
 
 
-def _exemplars(annotation_set: AnnotationSet, data: str | Path | None, has_maps: bool) -> list[Marked]:
+def _exemplars(annotation_set: AnnotationSet, data: str | Path | None, has_maps: bool) -> list[ShownExemplar]:
     try:
         pictures = exemplar_pictures(annotation_set, data)
     except TideError as error:
@@ -67,7 +67,7 @@ def _exemplars(annotation_set: AnnotationSet, data: str | Path | None, has_maps:
         pictures = [exemplar.picture for exemplar in annotation_set.exemplars]
     classes = {label.name: label for label in annotation_set.classes}
     return [
-        Marked(exemplar, classes[exemplar.label], picture, annotation_set.manifest.map_size)
+        ShownExemplar(exemplar, classes[exemplar.label], picture, annotation_set.manifest.map_size)
         for exemplar, picture in zip(annotation_set.exemplars, pictures, strict=True)
     ]
 

@@ -121,7 +121,7 @@ def read_entries(annotation_set: AnnotationSet) -> list[Entry]:
 
 
 @dataclass(frozen=True)
-class Marked:
+class ShownExemplar:
     """An exemplar with its picture's file, if that was found."""
 
     exemplar: Exemplar

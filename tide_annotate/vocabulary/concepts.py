@@ -16,7 +16,7 @@ _UNANSWERED = "  # no answer: name its parts here"
 
 
 @dataclass(frozen=True)
-class Concepts:
+class WrittenConcepts:
     """The file that `concepts` wrote, and the lists in it."""
 
     path: Path
@@ -34,7 +34,7 @@ class Concepts:
 
 def concepts(
     dataset: str | Path, *, out: str | Path, data: str | Path | None = None, language_model: str | None = None
-) -> Concepts:
+) -> WrittenConcepts:
     """Write each class's concepts to the YAML file `out`: the library's lists, or else a language model's.
 
     dataset: a built-in name, a Hub dataset id, or a folder of images. `data` is a copy of it on disk.
@@ -70,4 +70,4 @@ def concepts(
             f"The language model gave no concepts for these classes in {ATTEMPTS} tries:{reasons}\nThe other answers "
             f"are in {path}. Fill in the rest there, run the command again, or try another --language-model."
         )
-    return Concepts(path, list(lists.values()))
+    return WrittenConcepts(path, list(lists.values()))

@@ -12,7 +12,7 @@ from torch import Tensor
 from tide_schema.runtime import map_ahead
 from tide_train.data.encoder import Encoder, as_batch
 from tide_train.data.parts import rank
-from tide_train.data.source import Picture
+from tide_train.data.source import TrainingPicture
 from tide_train.data.views import WHOLE, Box, ImageView, restyle, square
 from tide_train.model.network import Network
 from tide_train.recipes import Recipe
@@ -34,7 +34,7 @@ class Batch(NamedTuple):
     annotated: Tensor
 
 
-def fixed_views(examples: Sequence[Picture], views: Sequence[str]) -> list[ImageView]:
+def fixed_views(examples: Sequence[TrainingPicture], views: Sequence[str]) -> list[ImageView]:
     """What a frozen backbone sees: each image, then each in the one view that its hash picks."""
     styled = [each.view._replace(style=views[rank(each.sha256) % len(views)]) for each in examples] if views else []
     return [each.view for each in examples] + styled
@@ -45,7 +45,7 @@ class BatchLoader:
 
     def __init__(
         self,
-        examples: Sequence[Picture],
+        examples: Sequence[TrainingPicture],
         network: Network,
         encoder: Encoder | None,
         recipe: Recipe,
@@ -92,11 +92,11 @@ class BatchLoader:
             return random.permutation(size)
         return random.choice(size, size, p=weights / weights.sum())
 
-    def _maps(self, example: Picture, box: Box) -> tuple[np.ndarray, np.ndarray]:
+    def _maps(self, example: TrainingPicture, box: Box) -> tuple[np.ndarray, np.ndarray]:
         network = self._network
         return example.maps(network.concepts[example.label], network.filled.shape[1], network.backbone.side, box)
 
-    def _augmented(self, example: Picture, draw: int) -> tuple[list[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    def _augmented(self, example: TrainingPicture, draw: int) -> tuple[list[np.ndarray], tuple[np.ndarray, np.ndarray]]:
         """A random crop, perhaps mirrored, and its view. The maps move with it."""
         random, size, views = np.random.default_rng([self._seed, 1, draw]), self._recipe.image_size, self._recipe.views
         width, height = random.uniform(_SMALLEST_CROP, 1, 2).tolist()

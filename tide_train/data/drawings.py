@@ -13,7 +13,7 @@ from tide_train.data.views import MIRRORED, PLAIN, WHOLE, Box, ImageView, pool_m
 
 
 @dataclass(frozen=True, eq=False)
-class Drawing:
+class DrawnExample:
     """A drawing as drawn, or mirrored. `weight` is what it counts for, where an image counts for 1."""
 
     view: ImageView
@@ -40,7 +40,7 @@ def read_drawings(
     images: Counter[int],
     share: float,
     mapped: Mapping[str, set[str]],
-) -> list[Drawing]:
+) -> list[DrawnExample]:
     """The drawings of `classes`, weighted to make up `share` of each class, whose `images` are counted by label.
 
     A drawing that serves several classes, as a family's does, shows none of them in particular, and is left out. So is
@@ -65,5 +65,7 @@ def read_drawings(
         for exemplar in drawn[name]:
             file = ImageFile(exemplar.key, "", name, None, memoryview(exemplar.picture or b"").tobytes)
             weight = share / (1 - share) * images[label] / (2 * len(drawn[name]))
-            drawings += [Drawing(ImageView(file, PLAIN, way), label, weight, exemplar) for way in (PLAIN, MIRRORED)]
+            drawings += [
+                DrawnExample(ImageView(file, PLAIN, way), label, weight, exemplar) for way in (PLAIN, MIRRORED)
+            ]
     return drawings

@@ -12,7 +12,7 @@ from torch import Tensor
 from tide_schema import AnnotationSet, TideError
 from tide_schema.format import DomainMaps, ImageRecord, json_id
 from tide_schema.images import ImageFile, find_images
-from tide_train.data.drawings import Drawing, read_drawings
+from tide_train.data.drawings import DrawnExample, read_drawings
 from tide_train.data.views import WHOLE, Box, ImageView, pool_maps
 from tide_train.recipes import Recipe
 
@@ -52,11 +52,11 @@ class Example:
         return maps, annotated
 
 
-Picture = Example | Drawing
+TrainingPicture = Example | DrawnExample
 
 
 def labels_and_maps(
-    examples: Sequence[Picture], concepts: Sequence[Sequence[str]], side: int, device: torch.device
+    examples: Sequence[TrainingPicture], concepts: Sequence[Sequence[str]], side: int, device: torch.device
 ) -> tuple[Tensor, Tensor]:
     """Labels, (batch,) long, and the maps of each class's `concepts`, (batch, slot, patch) float32 in [0, 1]."""
     slots = max(1, *map(len, concepts))
@@ -76,10 +76,10 @@ class Source:
     missing_classes: list[str]
     train: list[Example]
     held_out: list[Example]
-    drawings: list[Drawing]
+    drawings: list[DrawnExample]
 
     @property
-    def pictures(self) -> list[Picture]:
+    def pictures(self) -> list[TrainingPicture]:
         """All that is trained on and signed."""
         return [*self.train, *self.drawings]
 

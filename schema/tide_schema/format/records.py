@@ -84,6 +84,11 @@ class Exemplar:
     picture: bytes | None = field(default=None, repr=False)
     absent: tuple[str, ...] = ()
 
+    @property
+    def diffused(self) -> bool:
+        """Whether a diffusion model drew it. No other picture has a seed."""
+        return self.seed is not None
+
     @cached_property
     def content_id(self) -> str:
         """Changes when the picture, a mark or an absence does."""

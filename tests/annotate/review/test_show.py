@@ -11,7 +11,7 @@ from tide_annotate.review import gallery, sheets
 from tide_annotate.review import show as show_module
 from tide_annotate.review.drawing import overlaid
 from tide_annotate.review.show import show
-from tide_annotate.review.tiles import Marked, Tile, concept_colours, read_entries
+from tide_annotate.review.tiles import ShownExemplar, Tile, concept_colours, read_entries
 from tide_schema import AnnotationSet, TideError, open_set, validate
 from tide_schema.format.metadata import DatasetInfo
 from tide_schema.images.pictures import identify
@@ -172,7 +172,7 @@ def test_the_sheets_choice_ignores_confidence_and_order(sample_set):
 def test_the_overview_s_images_are_not_the_exemplars(sample_set):
     annotations = open_set(sample_set)
     classes = {label.name: label for label in annotations.classes}
-    marked = [Marked(exemplar, classes[exemplar.label], None, 224) for exemplar in annotations.exemplars]
+    marked = [ShownExemplar(exemplar, classes[exemplar.label], None, 224) for exemplar in annotations.exemplars]
     *_, overview = sheets.plan_sheets(annotations, marked, read_entries(annotations))[0]
     keys = {entry.key for _, row in overview for entry in row[sheets.EXEMPLARS_A_ROW :]}
     assert len(keys) == 24
