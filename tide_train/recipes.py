@@ -122,7 +122,7 @@ class Recipe(_Config):
     images_per_class: Annotated[int, Field(ge=1)] | None = None
     """Train on at most this many images of a class in each source. The seed picks them."""
     drawings: Annotated[float, Field(ge=0, le=0.9)] = 0
-    """The share of a class's training that comes from the set's drawings of it, if there are any."""
+    """The share of a class's training that comes from the set's drawings, if every class has some."""
     share_concepts: bool = True
     """Whether all classes' concepts of one name are one to the concept head. Those of a family always are."""
     losses: Losses = Losses()

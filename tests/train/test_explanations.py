@@ -122,20 +122,26 @@ def test_drawings_are_trained_on_and_every_result_says_so(sample_set, default_ru
     exemplars = [
         drawn("car", 0),
         drawn("fish", 0),
+        drawn("flower", 1),
+        drawn("house", 1),
         shared,
         replace(drawn("flower", 0), picture=shared.picture, **vars(identify(shared.picture))),
     ]
     annotations = write_sample_set(tmp_path / "set", exemplars=exemplars)
     source = read_source(annotations, ["cartoon"], None, DEFAULT)
     plain, mirrored = source.drawings[:2]
-    assert [each.label for each in source.drawings] == [0, 0, 1, 1], "one that serves two classes is left out"
+    assert [each.label for each in source.drawings] == [0, 0, 1, 1, 2, 2, 3, 3], (
+        "one that serves two classes is left out"
+    )
     assert 2 * plain.weight / (2 * plain.weight + 7) == pytest.approx(DEFAULT.drawings)
     assert (plain.maps(["door"], 1, 7)[0][..., ::-1] == mirrored.maps(["door"], 1, 7)[0]).all()
-    only_cars = read_drawings(annotations, source.classes, Counter(range(4)), 0.2, {"car": set(sample.CONCEPTS["car"])})
-    assert [each.label for each in only_cars] == [0, 0], "drawings that served no source image are left out"
+    mapped = {name: set(sample.CONCEPTS[name]) for name in source.classes}
+    assert read_drawings(annotations, source.classes, Counter(range(4)), 0.2, mapped)
+    del mapped["car"]  # Its drawings then serve no source image, and the others would draw every sketch to them.
+    assert not read_drawings(annotations, source.classes, Counter(range(4)), 0.2, mapped)
     table = benchmark(annotations, out=tmp_path, recipe=DEFAULT, source="cartoon", limit=2, report=False)
     run = open_run(tmp_path / "small-test_resnet/cartoon-0")
-    assert all("2 of the set's drawings" in str(text) for text in (run, run.evaluation, table))
+    assert all("4 of the set's drawings" in str(text) for text in (run, run.evaluation, table))
     assert "signatures.parts.means" in differing(run.folder, default_run) and "drawings" not in str(
         open_run(default_run)
     )

@@ -45,6 +45,7 @@ def read_drawings(
 
     A drawing that serves several classes, as a family's does, shows none of them in particular, and is left out. So is
     one whose concepts are not `mapped` in the source's images of its class: it is in the set for a target's sake.
+    If that leaves a class with none, none are used: whatever looks drawn would go to the classes that have some.
     """
     if not share:
         return []
@@ -60,6 +61,8 @@ def read_drawings(
             and exemplar.marks.keys() <= mapped.get(exemplar.label, set())
         ):
             drawn[exemplar.label].append(exemplar)
+    if not all(drawn[name] for name in classes):
+        return []
     drawings = []
     for label, name in enumerate(classes):
         for exemplar in drawn[name]:

@@ -73,7 +73,7 @@ def fit(
         )
     if chosen.drawings and not chosen.frozen and not images.drawings:
         raise TideError(
-            f"The recipe {chosen.name} trains on the set's drawings, and it has none for these classes. "
+            f"The recipe {chosen.name} trains on the set's drawings, and needs some of every class. "
             "Build it with `--generator svg`, or use the recipe paper."
         )
     place = choose_device(device)
