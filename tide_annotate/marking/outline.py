@@ -9,6 +9,8 @@ from scipy import ndimage
 
 from tide_schema.format import MAP_SIZE
 
+_SPECK = 0.01
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Position = tuple[Fraction, Fraction]
 """x and y, as fractions of the picture's width and height."""
@@ -63,6 +65,17 @@ def outline(propose: Propose, base: np.ndarray, gestures: Sequence[Gesture]) -> 
             cut = _best(propose, (Gesture(at=gesture.at),))
             base, pieces = _without(base, cut), {prompts: _without(mask, cut) for prompts, mask in pieces.items()}
     return np.logical_or.reduce([base, *pieces.values()])
+
+
+def without_specks(mask: np.ndarray) -> np.ndarray:
+    """A mask without the islands and holes that are tiny beside it. Each would be saved as a polygon of its own."""
+    smallest = _SPECK * mask.sum()
+
+    def large(cells: np.ndarray) -> np.ndarray:
+        islands, _ = ndimage.label(cells)
+        return cells & (np.bincount(islands.ravel())[islands] >= smallest)
+
+    return ~large(~large(mask))
 
 
 def _without(mask: np.ndarray, cut: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from tide_annotate.marking.outline import Gesture, Proposal, Propose
+from tide_annotate.marking.outline import Gesture, Proposal, Propose, without_specks
 from tide_schema.format import MAP_SIZE
 from tide_schema.hub import model_folder
 from tide_vision import image_pool
@@ -60,7 +60,7 @@ class Sam:
             tensors = {name: torch.tensor(values, device=self._device) for name, values in prompts.items()}
             found = self._model(image_embeddings=embedding, multimask_output=True, **tensors)
             masks = F.interpolate(found.pred_masks[0], MAP_SIZE, mode="bilinear")[0] > 0
-        return list(map(Proposal, masks.cpu().numpy(), found.iou_scores[0, 0].tolist()))
+        return list(map(Proposal, map(without_specks, masks.cpu().numpy()), found.iou_scores[0, 0].tolist()))
 
 
 def _channels_last(_: torch.nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:

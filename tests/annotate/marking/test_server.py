@@ -18,7 +18,7 @@ from tests.annotate.marking.program import centre, write_things
 from tide_annotate import build
 from tide_annotate.marking.labelme import pack, unpack
 from tide_annotate.marking.mark import serving
-from tide_annotate.marking.outline import Gesture, Proposal, outline
+from tide_annotate.marking.outline import Gesture, Proposal, outline, without_specks
 from tide_annotate.marking.preview import Preview
 from tide_annotate.transfer import presets
 from tide_schema import TideError, open_set
@@ -283,3 +283,13 @@ def test_clicks_add_pieces_and_take_them_away_and_the_whole_object_is_passed_ove
     assert covered([5, 6], 1, -6) == {1, 5}
     wider = np.roll(columns == 6, 5, axis=1) | (columns == 6)
     assert not outline(propose, wider, [Gesture(at=(6.5 / 8, 0.5), adds=False)]).any()
+
+
+def test_specks_and_pinholes_go_and_real_pieces_and_holes_stay():
+    clean = np.zeros((224, 224), bool)
+    clean[20:120, 20:120] = clean[150:170, 150:170] = True
+    clean[40:60, 40:60] = False
+    speckled = clean.copy()
+    speckled[200:203, 10:13], speckled[90:92, 90:92] = True, False
+    assert np.array_equal(without_specks(speckled), clean)
+    assert not without_specks(np.zeros_like(clean)).any()

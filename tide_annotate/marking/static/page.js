@@ -166,7 +166,7 @@ async function readStatus() {
   $("segmenter").title = status.segmenterFault ?? "";
   $("segmenter").textContent = status.segmenterFault
     ? `No segmenter, so clicks are saved as points and boxes. ${status.segmenterFault}`
-    : status.clickable || !picture ? "" : "The segmenter is getting ready. Your clicks count already.";
+    : status.clickable || !picture || picture.elsewhere ? "" : "The segmenter is getting ready. Your clicks count already.";
   document.body.dataset.clickable = status.clickable;
   showBuild(status.build);
   if (waiting) return;
