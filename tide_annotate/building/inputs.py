@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from tide_annotate.building.gather import bundled_exemplars, earlier_exemplars, merged
@@ -20,11 +21,16 @@ from tide_schema.names import lookup
 
 @dataclass(frozen=True)
 class Inputs:
-    """Concept lists by class, exemplars with their pictures at hand, and the exemplars' sources."""
+    """Concept lists by class, the exemplars as they were `given`, with their pictures at hand, and their sources."""
 
     lists: dict[str, ConceptList]
-    exemplars: list[Exemplar]
+    given: list[Exemplar]
     stages: list[Stage]
+
+    @cached_property
+    def exemplars(self) -> list[Exemplar]:
+        """One for each picture, with what it says of the concepts in `lists`. Completed lists may keep more of it."""
+        return merged(self.given, self.lists)
 
     @property
     def marked(self) -> dict[str, set[str]]:
@@ -69,7 +75,7 @@ def gather_inputs(
     sources = [Stage(name="marks", made_by="user")] if marked else []
     sources += [Stage(name="drawings", made_by=maker) for maker in makers]
     stages += [stage for stage in sources if stage not in stages]
-    return Inputs(lists, merged([*base, *marked, *drawn], lists), stages)
+    return Inputs(lists, [*base, *marked, *drawn], stages)
 
 
 def _labels_here(earlier: AnnotationSet, classes: list[str], share_marks: bool) -> dict[str, str]:

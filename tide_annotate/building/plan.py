@@ -67,6 +67,7 @@ def complete_plan(
         if lists[label].source.name == "library" and all(e.label != label for e in generated.exemplars):
             del lists[label]
     lists = marked_lists(given.exemplars) | lists
+    given = replace(given, lists=lists)
     for label, agreement in generated.agreement.items():
         lists[label] = lists[label].model_copy(update={"agreement": agreement})
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tide_annotate.building.gather import has_bundled_marks, merged
+from tide_annotate.building.gather import has_bundled_marks
 from tide_annotate.building.inputs import Inputs, gather_inputs
 from tide_annotate.building.request import Request
 from tide_annotate.building.saved import generator_folder, replaced_sets
@@ -56,7 +56,7 @@ def choose_sources(request: Request, workers: Workers) -> Sources:
     if request.language_model or not (request.concepts or request.marks or earlier or bundled):
         asked, faults = ask_concepts([label for label in listing.classes if label not in lists], request.language_model)
         lists |= asked
-    inputs, first = replace(inputs, lists=lists, exemplars=merged(inputs.exemplars, lists)), first_classes(lists)
+    inputs, first = replace(inputs, lists=lists), first_classes(lists)
 
     marked, classes = inputs.marked, listing.classes
     settled = {lookup(entry.name, classes) for entry in earlier.classes if entry.concepts} if earlier else set()

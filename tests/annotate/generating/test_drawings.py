@@ -111,6 +111,22 @@ def test_a_mark_corrects_the_librarys_class_and_other_names_replace_it(job, tmp_
     assert concepts(built)["automobiles"] == ["bonnet"] and len(open_set(built).exemplars) == 1
 
 
+@pytest.mark.parametrize("shapes", [[], [shape("windows", [[0, 0], [50, 0], [50, 50]])]], ids=["alone", "with a mark"])
+def test_a_part_of_the_librarys_can_be_absent_though_no_mark_outlines_it(shapes, job, tmp_path):
+    built = build(
+        **job, marks=save_labelme(tmp_path / "m.json", shapes, "automobiles/1.png", flags={"no wheels": True})
+    )
+    assert [e.absent for e in open_set(built).exemplars if e.source == "dataset"] == [("wheels",)]
+
+
+def test_a_class_that_is_not_the_librarys_after_all_keeps_no_word_of_its_parts(job, tmp_path):
+    buttons, wheel = library_class("mouse").concepts[:2]
+    outlined = [shape(buttons, [[0, 0], [50, 0], [50, 50]])]
+    built = build(**job, marks=save_labelme(tmp_path / "m.json", outlined, "mouse/1.png", flags={f"no {wheel}": True}))
+    validate(built)
+    assert [(list(e.marks), e.absent) for e in open_set(built).exemplars if e.label == "mouse"] == [([buttons], ())]
+
+
 def test_a_concept_file_takes_the_librarys_drawings_of_the_parts_that_it_names(job, tmp_path):
     (tmp_path / "c.yaml").write_text("automobiles: [door, window, wheel, windows, aerial]")
     built = build(**job, concepts=tmp_path / "c.yaml")
