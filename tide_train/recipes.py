@@ -72,11 +72,11 @@ class Decision(_Config):
     """A class score from signatures: the weights of its parts, of its whole-picture centroid and of the class head."""
 
     concepts: NonNegativeFloat = 1
-    centroid: NonNegativeFloat = 0.5
+    centroid: NonNegativeFloat = 0.3
     head: NonNegativeFloat = 0
     temperature: PositiveFloat = 0.09
     """Of each locator's attention over the patches."""
-    shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.5
+    shrinkage: Annotated[float, Field(gt=0, le=1)] = 0.8
     """Of the covariances that fit the locators and whiten the features. With 1, each signature is its own locator."""
 
 
