@@ -96,7 +96,8 @@ def test_safe_correction_accepts_only_a_top_class_that_verifies_better():
 
 
 @torch.no_grad()
-def test_only_doubted_images_are_looked_at_again_and_the_looks_are_weighed(tuned_run):
+def test_only_doubted_images_are_looked_at_again_and_the_looks_are_weighed(tuned_run, monkeypatch):
+    monkeypatch.setenv("TIDE_PRECISION", "float32")
     model = from_pretrained(tuned_run)
     network, decider = model.network, model.decider
     pictures = [sample.draw("sketch", label, n)[0] for label in sample.CONCEPTS for n in range(3)]

@@ -171,7 +171,8 @@ def test_a_batch_without_concepts_has_finite_gradients_and_no_local_loss():
 
 
 @pytest.mark.parametrize("term", ["label", "concept", "saliency", "contrast"])
-def test_a_step_on_any_one_loss_reaches_the_backbone_and_lowers_it(term):
+def test_a_step_on_any_one_loss_reaches_the_backbone_and_lowers_it(term, monkeypatch):
+    monkeypatch.setenv("TIDE_PRECISION", "float32")  # So small a step is lost in bfloat16's rounding.
     network = tiny_network().train()
     pixels, maps = (
         torch.randint(256, (4, 3, 96, 96), dtype=torch.uint8),

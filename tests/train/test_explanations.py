@@ -25,7 +25,8 @@ PICTURES = [sample.draw("shaded", label, 0)[0].convert("RGB") for label in sampl
 
 
 @pytest.fixture(autouse=True)
-def exact(monkeypatch):
+def exact(default_run, frozen_run, tuned_run, monkeypatch):
+    """Other modules share the runs, so those are fitted before the precision changes."""
     monkeypatch.setenv("TIDE_PRECISION", "float32")
 
 

@@ -157,10 +157,10 @@ def test_missing_and_changed_images_are_named_before_training(sample_set, tmp_pa
     data = write_sample_folder(tmp_path / "images", domains=["cartoon"], count=8)
     (data / "cartoon/car/001.png").unlink()
     Image.new("RGB", (50, 50)).save(data / "cartoon/fish/002.png")
-    with pytest.raises(
-        TideError, match=r"(?s)2 of 32 .*changed:\s+cartoon/fish/002.png.*missing:\s+cartoon/car/001.png"
-    ):
+    with pytest.raises(TideError, match="2 of 32 ") as refusal:
         fit(sample_set, out=tmp_path / "run", recipe=TUNED, data=data)
+    assert "changed:\n  cartoon/fish/002.png" in str(refusal.value)
+    assert "missing:\n  cartoon/car/001.png" in str(refusal.value)
     assert not (tmp_path / "run").exists()
 
 

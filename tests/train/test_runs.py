@@ -1,16 +1,19 @@
 """Each zip is a run of the sample, with the answers that it gave when it was written. Never make them again.
 
 `format-1-released.zip` is from release 0.1.0, and `format-1.zip` is verified by saliency, as that release allowed.
+`format-1-hashes.json` has the hashes of the images that both were trained on. Those depend on Pillow's version.
 """
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
-from tide_schema import TideError, open_set
+from tests.sets import write_sample_set
+from tide_schema import TideError
 from tide_schema.images import sample
 from tide_train import from_pretrained, open_run, predict, recipe, sign
 
@@ -47,15 +50,22 @@ def test_a_run_of_format_1_is_explained_by_what_decides_it(stored):
         assert same_maps == model.info.recipe.frozen and old.unknown == 0
 
 
-def test_a_run_of_format_1_finds_its_images_and_signs_as_it_did(stored, sample_set, monkeypatch):
+def test_a_run_of_format_1_finds_its_images_and_signs_as_it_did(stored, monkeypatch):
     monkeypatch.setenv("TIDE_PRECISION", "float32")
-    monkeypatch.setattr("tide_train.training.sign.set_of", lambda run, _: same_id(open_set(sample_set), run))
+    monkeypatch.setattr("tide_train.training.sign.set_of", lambda run, _: set_as_it_was(run))
     before, after = from_pretrained(stored).decider.signatures, from_pretrained(sign(stored)).decider.signatures
     torch.testing.assert_close(after.parts.means, before.parts.means, atol=1e-3, rtol=0)
 
 
-def same_id(annotations, run):
-    """The sample set, under the id that it had when the run was made."""
+def set_as_it_was(run):
+    """The sample's cartoons, under the hashes and the id that they had when the run was made."""
+    hashes = json.loads(Path(__file__).with_name("format-1-hashes.json").read_text())
+
+    def rehashed(annotation):
+        digest = hashes.get(annotation.image.key)
+        return digest and replace(annotation, image=replace(annotation.image, sha256=digest))
+
+    annotations = write_sample_set(run.folder / "set", rehashed, exemplars=[])
     annotations.manifest = annotations.manifest.model_copy(update={"content_id": run.info.set.content_id})
     return annotations
 
