@@ -23,18 +23,20 @@ def algorithm_1(network, decider, image, delta, rounds):
         raw = F.relu(patches @ weights)
         return raw / raw.max() if raw.any() else raw
 
+    unmasked = network.backbone(image[None]).patches[0]
+
     def look(pixels):
         patches = network.backbone(pixels[None]).patches[0]
         label, distances = int(network.class_head(patches.mean(0)).argmax()), []
         for concept in network.concept_of[label, : len(CONCEPTS[label])]:
-            found = (grad_cam(patches, network.concept_head.weight[concept])[:, None] * patches).sum(0)
+            found = (grad_cam(patches, network.concept_head.weight[concept])[:, None] * unmasked).sum(0)
             signature = decider.concepts[concept]
             distances.append(1 - float(found @ signature / (found.norm() * signature.norm())) if found.any() else 1)
         return label, grad_cam(patches, network.class_head.weight[label]), distances
 
     first, saliency, distances = look(image)
     trace = []
-    if any(distance > delta for distance in distances):
+    if distances and all(distance > delta for distance in distances):
         for _ in range(rounds):
             region = F.interpolate(saliency.view(1, 1, 3, 3), (96, 96), mode="bilinear")[0] >= 0.5
             image = (image - network.backbone.mean) * ~region + network.backbone.mean

@@ -22,9 +22,10 @@ class Masked(NamedTuple):
     accepted: list[Explanation | None]
 
 
-def paper_evidence(network: Network, decider: Decider, features: Tokens) -> Evidence:
+def paper_evidence(network: Network, decider: Decider, features: Tokens, unmasked: Tokens | None = None) -> Evidence:
     """The scores, with the distances of Algorithm 1."""
-    return decider.evidence(network, features)._replace(distances=decider.paper_distances(network, features))
+    distances = decider.paper_distances(network, features, unmasked)
+    return decider.evidence(network, features)._replace(distances=distances)
 
 
 def correct_by_masking(
@@ -37,7 +38,11 @@ def correct_by_masking(
     encode: Callable[[Tensor], Tokens],
 ) -> Masked:
     """Correct a batch. `pixels_of` gives rows as (row, 3, height, width) uint8, and `encode` runs the backbone."""
-    flagged = ((first.distances > settings.delta) & network.filled[first.labels]).any(1)
+
+    def verifies(explanation: Explanation) -> Tensor:
+        return ((explanation.distances <= settings.delta) & network.filled[explanation.labels]).any(1)
+
+    flagged = ~verifies(first) & network.filled[first.labels].any(1)
     result = Masked(flagged, [[] for _ in flagged], [None for _ in flagged])
     if not flagged.any():
         return result
@@ -55,10 +60,10 @@ def correct_by_masking(
             break
         # The mean colour is what the network sees as zero.
         seen = encode(torch.where(hidden[:, None], backbone.mean, pixels))
-        evidence = paper_evidence(network, decider, seen)
+        evidence = paper_evidence(network, decider, seen, features.take(rows))
         labels = evidence.scores.argmax(1)
         explanation = decider.explain(network, seen, labels, evidence)._replace(hidden=hidden)
-        verified = ((explanation.distances <= settings.delta) & network.filled[labels]).any(1)
+        verified = verifies(explanation)
         for index, (row, stands) in enumerate(zip(rows.tolist(), verified.tolist(), strict=True)):
             result.rounds[row].append(explanation.take(index))
             result.accepted[row] = explanation.take(index) if stands else None

@@ -88,11 +88,14 @@ class Decider(nn.Module):
         contributions, distances = evidence.contributions[rows, labels], evidence.distances[rows, labels]
         return Explanation(labels, contributions, distances, maps, pool(features.patches, maps))
 
-    def paper_distances(self, network: Network, features: Tokens) -> Tensor:
-        """Lines 4 and 5 of Algorithm 1, for every class. Returns (batch, class, slot) in [0, 2]; padding is 1."""
+    def paper_distances(self, network: Network, features: Tokens, unmasked: Tokens | None = None) -> Tensor:
+        """Lines 4 and 5 of Algorithm 1, for every class. Returns (batch, class, slot) in [0, 2]; padding is 1.
+
+        In lines 14 and 15, a masked picture's `features` give the saliency, and the `unmasked` ones are pooled.
+        """
         if not network.heads:
             return self.evidence(network, features).distances
-        found = network.concept_features(features, network.every_saliency(features))
+        found = network.concept_features(unmasked or features, network.every_saliency(features))
         distances = (1 - F.cosine_similarity(found, self.concepts, dim=2)).clamp(0, 2)
         return distances[:, network.concept_of].where(network.filled, 1)
 
