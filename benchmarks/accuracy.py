@@ -36,14 +36,16 @@ PAPER_FROM_PHOTO = {  # The losses, then accuracy before and after Algorithm 1, 
 }
 
 
-def records(file, recipe=None, backbone=None, correction=None, source=None):
-    wanted = recipe, backbone, correction, source
+def records(file, recipe=None, correction=None):
     return [
         each
         for each in read_records(RESULTS / f"pacs-{file}.jsonl")
-        for has in [(each.recipe.name, each.recipe.backbone, each.evaluation.correction, each.source)]
-        if all(want in (None, value) for want, value in zip(wanted, has, strict=True))
+        if recipe in (None, each.recipe.name) and correction in (None, each.evaluation.correction)
     ]
+
+
+def resnet(recipe, correction="safe"):
+    return records("paper", f"{recipe}-batch-8", correction=correction)
 
 
 def pairs(chosen):
@@ -58,7 +60,7 @@ def mean(chosen, figure):
 
 def by_source(chosen, figure):
     means = [mean([each for each in chosen if each.source == source], figure) for source in SOURCES]
-    return list(map(percent, [*means, fmean(means)]))
+    return list(map(percent, [*means, None if None in means else fmean(means)]))
 
 
 def number(value, digits=2):
@@ -124,7 +126,8 @@ def unknown():
 def corrections():
     yield ["Model", "Correction", "Pairs", "Mean gain", "Worst", "Best", "Flagged", "Fixed", "Broken"]
     rows = [(title, chosen) for title, chosen in on_pacs().items() if chosen[0].recipe.uses_concepts]
-    rows += [("ResNet-18, `paper`", records("paper", "paper", correction=each)) for each in ("safe", "paper")]
+    rows += [("ResNet-18, `paper`", resnet("paper", each)) for each in ("safe", "paper")]
+    rows += [("ResNet-18, `paper-drawings`", resnet("paper-drawings"))]
     for title, chosen in rows:
         gains = [100 * (pair.after - pair.before) for pair in pairs(chosen)]
         spread = (f"{gain:+.2f}" for gain in (fmean(gains), min(gains), max(gains)))
@@ -134,16 +137,19 @@ def corrections():
 
 def confidence():
     yield ["Model", "AUROC", "Worst pair"]
-    for title, chosen in (on_pacs() | {"ResNet-18, `paper`": records("paper", "paper", correction="safe")}).items():
+    for title, chosen in (on_pacs() | {"ResNet-18, `paper`": resnet("paper")}).items():
         worst = min(pair.auroc for pair in pairs(chosen) if pair.auroc is not None)
         yield [title, number(mean(chosen, "auroc"), 3), number(worst, 3)]
 
 
 def reproduction():
     yield ["ResNet-18", *HEADER]
-    yield ["Ours, before correction", *by_source(records("paper", "paper", correction="safe"), "before")]
+    yield ["`erm-aug`: the views, without concepts", *by_source(resnet("erm-aug", "none"), "before")]
+    yield ["`paper`, before correction", *by_source(resnet("paper"), "before")]
     for correction, name in (("paper", "Algorithm 1"), ("safe", "the safe correction")):
-        yield [f"Ours, after {name}", *by_source(records("paper", "paper", correction=correction), "after")]
+        yield [f"`paper`, after {name}", *by_source(resnet("paper", correction), "after")]
+    for figure, name in (("before", "before correction"), ("after", "after the safe correction")):
+        yield [f"`paper-drawings` (ours), {name}", *by_source(resnet("paper-drawings"), figure)]
     for name, figures in PAPER.items():
         yield [name, *map(number, figures)]
 
@@ -151,8 +157,8 @@ def reproduction():
 def from_photo():
     yield ["Recipe", "Losses", "Before", "Paper", "Algorithm 1", "Paper", "Safe", "Overlap", "Paper", "IoU"]
     for recipe, (losses, before, after, overlap) in PAPER_FROM_PHOTO.items():
-        chosen = records("paper", recipe, source="photo")
-        masked, safe = (mean(records("paper", recipe, None, each, "photo"), "after") for each in ("paper", "safe"))
+        chosen = records("short", recipe)
+        masked, safe = (mean(records("short", recipe, correction=each), "after") for each in ("paper", "safe"))
         accuracies = [percent(mean(chosen, "before")), number(before), percent(masked), number(after), percent(safe)]
         yield [
             f"`{recipe}`",

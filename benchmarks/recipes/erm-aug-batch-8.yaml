@@ -1,0 +1,3 @@
+extends: erm-aug
+name: erm-aug-batch-8
+schedule: {batch_size: 8}
