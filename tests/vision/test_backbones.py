@@ -5,7 +5,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.vision.saved import KINDS, save_model
 from tide_schema import TideError
-from tide_vision import Inference, build_backbone, describe_backbone, load_backbone
+from tide_vision import Inference, build_backbone, describe_backbone, dinov2, load_backbone
 
 
 def noise(*size):
@@ -105,6 +105,15 @@ def test_every_precision_is_near_float32_and_leaves_the_weights_alone(precision,
     assert quick.dtype == torch.float32 and not torch.equal(quick, exact)
     assert F.cosine_similarity(quick, exact, dim=2).mean() > 0.98
     assert torch.equal(backbone(pixels).patches, exact)
+
+
+@pytest.mark.parametrize("at_once", [1, 5 * 20**2, 2**20])
+def test_attention_in_bfloat16_is_torchs_however_many_heads_go_at_once(at_once, monkeypatch):
+    monkeypatch.setattr(dinov2, "_LOGITS_AT_ONCE", at_once)
+    heads = torch.randn(3, 2, 6, 20, 64, generator=torch.Generator().manual_seed(0))
+    with torch.autocast("cpu", torch.bfloat16):
+        attended = dinov2._attention(heads)
+    torch.testing.assert_close(attended.float(), F.scaled_dot_product_attention(*heads), atol=0.03, rtol=0)
 
 
 def test_nothing_is_channels_last_on_mps():

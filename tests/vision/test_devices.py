@@ -25,9 +25,12 @@ def test_an_unknown_device_or_precision_names_the_choices(monkeypatch):
         training_precision(CPU)
 
 
-@pytest.mark.parametrize(("has_it", "expected"), [(True, "bfloat16"), (False, "float32")])
-def test_a_cpu_uses_bfloat16_only_if_it_has_the_instructions(has_it, expected, monkeypatch):
+@pytest.mark.parametrize(
+    ("has_it", "allowed", "expected"), [(True, True, "bfloat16"), (False, True, "float32"), (True, False, "float32")]
+)
+def test_a_cpu_uses_bfloat16_only_if_it_has_and_may_use_the_instructions(has_it, allowed, expected, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_it)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: allowed)
     assert training_precision(CPU) == inference_precision(describe_backbone("resnet18"), CPU) == expected
     assert training_precision(MPS) == "float32"
     assert {inference_precision(describe_backbone("dinov2-small"), gpu) for gpu in (CUDA, MPS)} == {"float16"}

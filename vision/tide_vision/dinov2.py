@@ -15,7 +15,19 @@ DEPTH = 12
 PUBLISHED_SIDE = 37
 _HEAD_WIDTH = 64
 _EPSILON = 1e-6
+_LOGITS_AT_ONCE = 2**20
 _gelu_ = torch.ops.aten.gelu_  # In place: on a CPU, fresh memory of that size costs more than the function.
+
+
+def _attention(heads: Tensor) -> Tensor:
+    """heads: (3, batch, head, token, channel), the queries, keys and values. Returns the last four axes."""
+    if heads.requires_grad or not (heads.is_cpu and torch.is_autocast_enabled("cpu")):
+        return F.scaled_dot_product_attention(heads[0], heads[1], heads[2])
+    # In bfloat16 on a CPU, plain products take half the time of the fused kernel, if they stay in the core's cache.
+    heads = heads.to(torch.get_autocast_dtype("cpu"), memory_format=torch.contiguous_format)
+    heads[0].mul_(_HEAD_WIDTH**-0.5)
+    groups = heads.flatten(1, 2).split(max(1, _LOGITS_AT_ONCE // heads.shape[3] ** 2), 1)
+    return torch.cat([(query @ key.mT).softmax(2) @ value for query, key, value in groups]).view_as(heads[0])
 
 
 class _Block(nn.Module):
@@ -28,8 +40,7 @@ class _Block(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         heads = self.attend(self.norm1(tokens)).unflatten(2, (3, -1, _HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
-        attended = F.scaled_dot_product_attention(heads[0], heads[1], heads[2]).transpose(1, 2).flatten(2)
-        tokens = torch.addcmul(tokens, self.scale1, self.merge(attended))
+        tokens = torch.addcmul(tokens, self.scale1, self.merge(_attention(heads).transpose(1, 2).flatten(2)))
         wide = self.widen(self.norm2(tokens))
         return torch.addcmul(tokens, self.scale2, self.narrow(F.gelu(wide) if wide.requires_grad else _gelu_(wide)))
 

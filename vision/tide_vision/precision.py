@@ -41,8 +41,9 @@ def training_precision(device: torch.device) -> Precision:
         return asked
     if device.type == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
-    # Without these instructions bfloat16 is emulated, and far slower than float32.
-    return "bfloat16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "float32"
+    # Without these instructions, or if oneDNN may not use them, bfloat16 is emulated and far slower than float32.
+    native = torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return "bfloat16" if device.type == "cpu" and native else "float32"
 
 
 def autocast(device: torch.device, precision: Precision) -> AbstractContextManager:
@@ -59,22 +60,25 @@ def _asked() -> Precision | None:
 class Inference:
     """Runs a backbone without gradients, in `inference_precision`. Make a new one if the backbone changes or moves.
 
-    Two thirds of the error of 8 bits arise in DINOv2-S's first block, so with `exact_start` that stays in float32.
+    Two thirds of the error of 8 bits arise in DINOv2-S's first block, so `exact_start` keeps that in floating point.
+    Beside the 8-bit layers of our own DINOv2, other products are in bfloat16 on a CPU that has it.
     """
 
     def __init__(self, backbone: Backbone, *, exact_start: bool = True) -> None:
         self._device = backbone.mean.device
         self.precision = inference_precision(backbone.info, self._device)
         self.backbone = _quantised(backbone, exact_start) if self.precision == "int8" and backbone.patch else backbone
+        ours_in_int8 = self.precision == "int8" and isinstance(backbone.body, Dinov2)
+        self._floats = training_precision(self._device) if ours_in_int8 else self.precision
 
     def __call__(self, pixels: Tensor) -> Tokens:
         """As `Backbone.forward`, from pixels on any device."""
-        with torch.no_grad(), autocast(self._device, self.precision):
+        with torch.no_grad(), autocast(self._device, self._floats):
             return self.backbone(pixels.to(self._device))
 
     def hidden_states(self, pixels: Tensor, layers: Sequence[int]) -> list[Tensor]:
         """As `Backbone.hidden_states`, from pixels on any device."""
-        with torch.no_grad(), autocast(self._device, self.precision):
+        with torch.no_grad(), autocast(self._device, self._floats):
             return self.backbone.hidden_states(pixels.to(self._device), layers)
 
 
@@ -89,20 +93,20 @@ class _Int8Linear(nn.Module):
         levels = (weight / self._scale[:, None]).round().to(torch.int8)
         self._packed = torch.ops.onednn.qlinear_prepack(levels, None)
         self._zero = torch.zeros(len(weight), dtype=torch.long)
-        bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias
-        self._offsets = torch.stack([levels.sum(1) * self._scale, bias])
+        self._bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.detach()
+        self._sums = levels.sum(1) * self._scale
 
     def forward(self, tokens: Tensor) -> Tensor:
-        rows = tokens.flatten(0, -2)
+        rows = tokens.flatten(0, -2).float()
         low = rows.amin(1, keepdim=True)
         step = (rows.amax(1, keepdim=True) - low).clamp(min=1e-12) / 255
         # By way of int16, since torch has no vector code from float to uint8.
-        levels = self._subtract(rows, low - step / 2).div_(step).to(torch.int16).to(torch.uint8)
+        levels = self._subtract(rows, low - step / 2).mul_(step.reciprocal()).to(torch.int16).to(torch.uint8)
         product = torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 0, self._packed, self._scale, self._zero, None, 1.0, 0, torch.float32, "none", [], ""
         )
-        factors = torch.cat([low, torch.ones_like(low)], 1)
-        return product.mul_(step).addmm_(factors, self._offsets).unflatten(0, tokens.shape[:-1])
+        torch.addcmul(self._bias, product, step, out=product).addcmul_(low, self._sums)
+        return product.unflatten(0, tokens.shape[:-1])
 
 
 def _quantised(backbone: Backbone, exact_start: bool) -> Backbone:
