@@ -57,8 +57,9 @@ def test_missing_changed_and_ambiguous_images_are_counted_and_named(cars):
     third.unlink()
     with pytest.raises(TideError, match="3 of 8 images") as raised:
         find_images(annotations, records, copy)
-    for kind, record in zip(("missing", "changed", "ambiguous"), records, strict=False):
-        assert f"1 {kind}:\n  {record.key}" in str(raised.value)
+    kinds = zip(("missing", "changed", "ambiguous"), records, strict=False)
+    missing, changed, ambiguous = (str(raised.value).index(f"1 {kind}:\n  {record.key}") for kind, record in kinds)
+    assert ambiguous < changed < missing
 
 
 @pytest.mark.parametrize("place", ["cartoon/fish/new.png", "cartoon/truck/000.png", "sketch/car/new.png"])

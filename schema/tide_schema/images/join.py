@@ -117,7 +117,7 @@ def find_images(
             changed = any(_trail(file.key) == _trail(record.key) for file in finder.named_like(record.key))
             problems["changed" if changed else "missing"].append(record.key)
     if problems:
-        details = "".join(f"\n{len(keys):,} {kind}:{listed(keys)}" for kind, keys in problems.items())
+        details = "".join(f"\n{len(keys):,} {kind}:{listed(keys)}" for kind, keys in sorted(problems.items()))
         raise TideError(
             f"{len(records) - len(files):,} of {len(records):,} images do not match "
             f"{listing.folder or listing.info.name}. Point --data at the images that were annotated, "
