@@ -76,9 +76,9 @@ def on_pacs():
     """The records of the default recipe and its baseline, by title."""
     groups = defaultdict(list)
     for record in records("frozen"):
-        maps = "drawings" if record.drawings else "marks"
-        method = f"`frozen`, {maps}" if record.recipe.name == "frozen" else "`probe`"
-        groups[f"{BACKBONES[record.recipe.backbone]}, {method}"].append(record)
+        marked = any(stage.name == "bundled" for stage in record.set.provenance.exemplars)
+        maps = "default set" if marked else "drawn set"
+        groups[f"{BACKBONES[record.recipe.backbone]}, `{record.recipe.name}`, {maps}"].append(record)
     return groups
 
 
@@ -86,7 +86,7 @@ def default():
     yield ["Method", "Images a target", *HEADER, "Before correction"]
     for title, chosen in on_pacs().items():
         cells, average = by_source(chosen, "after")[:-1], mean_accuracy(pairs(chosen), "after")
-        yield [title, str(chosen[0].evaluation.limit), *cells, str(average), percent(mean(chosen, "before"))]
+        yield [title, str(chosen[0].evaluation.limit or "All"), *cells, str(average), percent(mean(chosen, "before"))]
 
 
 def other_datasets():
@@ -115,12 +115,11 @@ def explanations():
 
 
 def unknown():
-    yield ["DINOv2-S, `frozen`", "AUROC", "From photo", "Other things over 0.5 (%)", "Targets over 0.5 (%)"]
-    for maps in ("marks", "drawings"):
-        chosen = [line for line in lines("unknown") if bool(line["drawings"]) == (maps == "drawings")]
-        areas = [fmean(line["auroc"] for line in chosen), *(x["auroc"] for x in chosen if x["source"] == "photo")]
-        shares = (fmean(line[f"{kind}_over_half"] for line in chosen) for kind in ("others", "targets"))
-        yield [maps.capitalize(), *(number(area, 3) for area in areas), *map(percent, shares)]
+    yield ["Model", "AUROC", "From photo", "Other things over 0.5 (%)", "Targets over 0.5 (%)"]
+    chosen = lines("unknown")
+    areas = [fmean(line["auroc"] for line in chosen), *(line["auroc"] for line in lines("unknown", source="photo"))]
+    shares = (fmean(line[f"{kind}_over_half"] for line in chosen) for kind in ("others", "targets"))
+    yield ["DINOv2-S, `frozen`, default set", *(number(area, 3) for area in areas), *map(percent, shares)]
 
 
 def corrections():

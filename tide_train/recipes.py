@@ -205,7 +205,7 @@ _FROZEN = Recipe()._with(
     schedule={"steps": 200, "epochs": 3, "learning_rate": 1e-3, "warmup_steps": 20},
     selection={"steps": 50, "threshold": 0},
     decision=Decision(),
-    recheck={"closer": 0.5},
+    recheck={"doubt": 0.55, "closer": 1},
 )
 
 RECIPES = {

@@ -95,4 +95,6 @@ def test_real_pacs(shared_data, tmp_path):
 
     built = build("pacs", data=shared_data / "pacs-sample", domain="photo", limit=1, quality="fast", out=tmp_path)
     assert validate(built.path).images == 7 and built.visible > built.maps / 2
-    assert {m.made_by for e in open_set(built.path).exemplars for m in e.marks.values()} == {"model-labelled"}
+    made = {(e.label, e.source, m.made_by) for e in open_set(built.path).exemplars for m in e.marks.values()}
+    kinds = ("dataset", "model-labelled"), ("generated", "model-drawn")
+    assert made == {(label, *kind) for label in inputs.lists for kind in kinds}

@@ -9,6 +9,7 @@ from tide_annotate.building.inputs import Inputs, gather_inputs
 from tide_annotate.building.request import Request
 from tide_annotate.building.saved import generator_folder, replaced_sets
 from tide_annotate.building.workers import Workers
+from tide_annotate.bundled import PACS_MARKS
 from tide_annotate.drawings.generate import DrawingGenerator
 from tide_annotate.exemplars import Generator
 from tide_annotate.language_model import SET_UP, SOURCE, answered_by
@@ -60,9 +61,9 @@ def choose_sources(request: Request, workers: Workers) -> Sources:
 
     marked, classes = inputs.marked, listing.classes
     settled = {lookup(entry.name, classes) for entry in earlier.classes if entry.concepts} if earlier else set()
-    open_lists = (
-        [] if bundled else [lists[label] for label in classes if first.get(label) == label and label not in settled]
-    )
+    open_lists = [lists[label] for label in classes if first.get(label) == label and label not in settled]
+    if bundled:  # The library's drawings join PACS's marks, and nothing else is drawn.
+        open_lists = [entry for entry in open_lists if entry.source == PACS_MARKS and not diffusion]
     unmarked = [entry for entry in open_lists if set(entry.concepts) - marked[entry.name]]
     if diffusion:
         from tide_annotate.diffusion.generate import DiffusionGenerator
@@ -82,7 +83,7 @@ def choose_sources(request: Request, workers: Workers) -> Sources:
         )
     else:
         # Marks on a class that was named for the user are corrections, so they add to its drawings.
-        corrected = {e.name for e in open_lists if e.source.name in ("library", SOURCE)} - drawn_by_user
+        corrected = {e.name for e in open_lists if bundled or e.source.name in ("library", SOURCE)} - drawn_by_user
         drawn = corrected | {entry.name for entry in unmarked}
         wanted = [entry for entry in open_lists if entry.name in drawn]
         # A benchmark's classes are known to mean what the library draws.

@@ -1,0 +1,2 @@
+name: frozen-images-only
+drawings: 0
