@@ -44,8 +44,8 @@ def records(file, recipe=None, correction=None):
     ]
 
 
-def resnet(recipe, correction="safe"):
-    return records("paper", f"{recipe}-batch-8", correction=correction)
+def resnet(recipe, correction="safe", batch=8):
+    return records("paper", recipe if batch == 32 else f"{recipe}-batch-{batch}", correction=correction)
 
 
 def pairs(chosen):
@@ -142,15 +142,16 @@ def confidence():
 
 
 def reproduction():
-    yield ["ResNet-18", *HEADER]
-    yield ["`erm-aug`: the views, without concepts", *by_source(resnet("erm-aug", "none"), "before")]
-    yield ["`paper`, before correction", *by_source(resnet("paper"), "before")]
-    for correction, name in (("paper", "Algorithm 1"), ("safe", "the safe correction")):
-        yield [f"`paper`, after {name}", *by_source(resnet("paper", correction), "after")]
+    yield ["ResNet-18", "Batch", *HEADER]
+    for batch in (32, 8):
+        yield ["`paper`, before correction", str(batch), *by_source(resnet("paper", batch=batch), "before")]
+        for correction, name in (("paper", "Algorithm 1"), ("safe", "the safe correction")):
+            yield [f"`paper`, after {name}", str(batch), *by_source(resnet("paper", correction, batch), "after")]
+    yield ["`erm-aug`: the views, without concepts", "8", *by_source(resnet("erm-aug", "none"), "before")]
     for figure, name in (("before", "before correction"), ("after", "after the safe correction")):
-        yield [f"`paper-drawings` (ours), {name}", *by_source(resnet("paper-drawings"), figure)]
+        yield [f"`paper-drawings` (ours), {name}", "8", *by_source(resnet("paper-drawings"), figure)]
     for name, figures in PAPER.items():
-        yield [name, *map(number, figures)]
+        yield [name, "-", *map(number, figures)]
 
 
 def from_photo():
